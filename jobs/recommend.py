@@ -1,0 +1,6 @@
+"""spark-submit jobs/recommend.py CONFIG [--as-of DATE] [--set KEY=VALUE] [--json]"""
+
+from recall_spark.cli.main import submit
+
+if __name__ == "__main__":
+    raise SystemExit(submit("recommend"))

@@ -1,0 +1,3 @@
+from recall_spark.cli.main import main
+
+raise SystemExit(main())

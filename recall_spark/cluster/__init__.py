@@ -1,0 +1,1 @@
+"""The Spark session and the tasks that run Python on it."""

@@ -1,0 +1,239 @@
+"""Every setting and its default. `None` on a tuning knob means "derive it from the data"."""
+
+import codecs
+from datetime import UTC, date, datetime, time
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from recall_spark.errors import redact
+
+MAX_K = 10_000
+MAX_HISTORY = 2_048
+SECONDS_PER_DAY = 86_400
+
+
+def _without_password(uri: str) -> str:
+    if redact(uri) != uri:
+        raise ValueError("a storage URI must not hold credentials; give them through the environment")
+    return uri
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError as error:
+        raise ValueError(str(error)) from error
+    return name
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_without_password)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+ListLength = Annotated[int, Field(ge=1, le=MAX_K)]
+Distribution = Literal["uniform", "word2vec", "log", "ralm"]
+LossName = Literal["bce", "bpr", "hinge", "softmax"]
+EncoderName = Literal["mean", "decay"]
+Layout = Literal["pointwise", "pairwise", "listwise"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def with_defaults(self, **values: Any) -> Self:
+        """A copy whose unset keys take the given values."""
+        return self.model_copy(update={k: v for k, v in values.items() if getattr(self, k) is None})
+
+
+class Source(Section):
+    path: Location | None = None
+    table: str | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    columns: list[str] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.path is None) == (self.table is None):
+            raise ValueError("set either path or table")
+        return self
+
+
+class Events(Source):
+    user: str = "user_id"
+    item: str = "item_id"
+    time: str = "timestamp"
+    time_format: str | None = None
+    date_partition: str | None = None
+    lookback_days: PositiveInt | None = None
+    max_rejected_share: Share = 0.01
+
+    @model_validator(mode="after")
+    def _three_columns(self) -> Self:
+        if len({self.user, self.item, self.time}) < 3:
+            raise ValueError("user, item and time must name three different columns")
+        return self
+
+
+class Features(Source):
+    id: str | None = None
+    categorical: list[str] | None = None
+    multi_valued: list[str] | None = None
+    numeric: list[str] | None = None
+    flags: list[str] | None = None
+    list_separator: Annotated[str, Field(min_length=1)] = "|"
+    max_values: Annotated[int, Field(ge=1, le=256)] = 32
+
+    @property
+    def declared(self) -> list[str] | None:
+        """The feature columns, or None where they are to be inferred."""
+        kinds = (self.categorical, self.multi_valued, self.numeric, self.flags)
+        return [name for kind in kinds for name in kind or []] if any(k is not None for k in kinds) else None
+
+
+class Items(Features):
+    title: str | None = None
+
+
+class Split(Section):
+    method: Literal["time", "leave-last-out"] = "time"
+    validation_share: Annotated[float, Field(gt=0, le=0.4)] = 0.03
+    test_share: Annotated[float, Field(gt=0, le=0.4)] = 0.03
+
+
+class Windows(Section):
+    length: Annotated[int, Field(ge=1, le=MAX_HISTORY)] | None = None
+    replay_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+
+
+class Negatives(Section):
+    method: Distribution = "word2vec"
+    pool: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    per_window: Annotated[int, Field(ge=1, le=4_096)] | None = None
+    per_target: Annotated[int, Field(ge=1, le=256)] | None = None
+    fresh: bool = False
+
+
+class Loss(Section):
+    name: LossName = "softmax"
+    temperature: PositiveFloat | None = None
+    margin: PositiveFloat = 0.2
+    log_q: bool = True
+
+
+class Model(Section):
+    encoder: EncoderName = "decay"
+    dimension: Annotated[int, Field(ge=2, le=1_024)] | None = None
+    embedding: Annotated[int, Field(ge=2, le=1_024)] | None = None
+    history: Annotated[int, Field(ge=1, le=MAX_HISTORY)] | None = None
+    decay_rates: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] = [0, 0.7, 0.95]
+    user_layers: list[PositiveInt] = [128]
+    item_layers: list[PositiveInt] = []
+    activation: Literal["relu", "prelu"] = "relu"
+    user_id: bool = False
+    dropout: Share | None = None
+
+
+class Train(Section):
+    workers: PositiveInt = 1
+    batch: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    final_epochs: PositiveInt = 2
+    patience: PositiveInt = 3
+    learning_rate: PositiveFloat = 4e-3
+    embedding_learning_rate: PositiveFloat = 1e-2
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    warm_start: bool = True
+    timeout_seconds: PositiveInt = 900
+
+
+class Evaluate(Section):
+    k: list[ListLength] = [10, 50, 100]
+    max_users: PositiveInt = 50_000
+
+
+class Index(Section):
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.95
+    trees: PositiveInt = 16
+    max_search_k: PositiveInt | None = None
+
+
+class Recommend(Section):
+    k: ListLength = 100
+    allow_repeats: bool = False
+    search: Literal["auto", "exact", "annoy"] = "auto"
+
+
+class Export(Section):
+    layouts: list[Layout] = []
+    negatives: Annotated[int, Field(ge=1, le=256)] = 2
+    history: Annotated[int, Field(ge=1, le=MAX_HISTORY)] = 20
+
+
+class Checks(Section):
+    enabled: bool = True
+    max_age_days: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 3
+    min_size_ratio: Share = 0.5
+    min_agreement: Share = 0.5
+
+
+class Gate(Section):
+    enabled: bool = True
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
+    tolerance: Share = 0.02
+
+
+class Mlflow(Section):
+    tracking_uri: str | None = None
+    experiment: str | None = None
+    model: str | None = None
+
+
+class Retention(Section):
+    runs: PositiveInt = 14
+
+
+class Lock(Section):
+    wait_minutes: Annotated[float, Field(ge=0)] = 120
+    expiry_seconds: PositiveFloat = 120
+
+
+class Settings(Section):
+    output: Location
+    events: Events
+    users: Features | None = None
+    items: Items | None = None
+    as_of: date | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    split: Split = Split()
+    windows: Windows = Windows()
+    negatives: Negatives = Negatives()
+    loss: Loss = Loss()
+    model: Model = Model()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    index: Index = Index()
+    recommend: Recommend = Recommend()
+    export: Export = Export()
+    checks: Checks = Checks()
+    gate: Gate = Gate()
+    mlflow: Mlflow = Mlflow()
+    retention: Retention = Retention()
+    lock: Lock = Lock()
+    spark: dict[str, str | int | float | bool] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.events.lookback_days and self.as_of is None:
+            raise ValueError("events.lookback_days counts back from a date: add --as-of")
+        if self.train.batch and self.train.batch % self.train.workers:
+            raise ValueError("train.batch is shared between ranks, so it must be a multiple of train.workers")
+        return self
+
+    @property
+    def period(self) -> tuple[float | None, float | None]:
+        """The epoch seconds from which, and before which, events are used."""
+        if self.as_of is None:
+            return None, None
+        end = datetime.combine(self.as_of, time(), UTC).timestamp()
+        days = self.events.lookback_days
+        return (end - days * SECONDS_PER_DAY if days else None), end

@@ -1,0 +1,1 @@
+"""Towers, encoders and losses: plain PyTorch, unaware of distribution."""

@@ -1,0 +1,115 @@
+"""The end of a run: its model version, the gate's verdict, and the account given to the caller."""
+
+import logging
+
+from recall_spark.config.loading import public_settings
+from recall_spark.errors import RecallError
+from recall_spark.nightly.checks import is_backfill
+from recall_spark.nightly.gate import judge
+from recall_spark.nightly.job import Job
+from recall_spark.nightly.records import Recommended, Result, Verdict
+from recall_spark.nightly.retention import prune
+from recall_spark.nightly.stages import recipe
+from recall_spark.prepare.flat import flat_folder
+from recall_spark.publishing.version import Version
+from recall_spark.tables.catalogue import FILENAME
+from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Stage, Training
+
+log = logging.getLogger(__name__)
+
+STAGES: dict[str, type[Stage]] = {
+    "prepare": Prepared,
+    "train": Training,
+    "evaluate": Evaluation,
+    "recommend": Recommended,
+}
+
+
+def finished(job: Job) -> Result | None:
+    """The stored answer, if this very request has run to its end."""
+    if job.registry.find(job.request.token) and (result := Result.find(job.run.root)):
+        log.info("this input and these settings have been run before: nothing to do")
+        return result.model_copy(update={"repeated": True, "tables": account(job).tables})
+    return None
+
+
+def publish(job: Job) -> Version:
+    registry, token = job.registry, job.request.token
+    if version := registry.find(token):
+        return version
+    job.lease.confirm()
+    log.info("publish: registering the model in MLflow")
+    run = registry.open_run(job.name, token)
+    if not run.data.params:
+        settings = public_settings(recipe(job))
+        counts = Dataset.read(job.data.root).counts
+        registry.log(
+            run.info.run_id, settings, Evaluation.read(job.run.root).metrics | counts, Training.read(job.run.root).curve
+        )
+    return registry.register(run, job.name, token, job.run.model, job.data.users)
+
+
+def promote(job: Job, version: Version) -> Verdict:
+    """Move the alias and the published recommendations, if the gate lets the version pass."""
+    champion = job.champion
+    if champion and champion.version.number == version.number:
+        return Verdict(status="promoted", reasons=["an earlier attempt passed the gate"])
+    if is_backfill(job.settings, champion):
+        return Verdict(status="backfill", reasons=["the champion is from a later date, and stays"])
+    if job.request.parent != (champion.version.folder if champion else None):
+        return Verdict(status="refused", reasons=["the champion has changed since this model was measured"])
+    trial = Evaluation.read(job.run.root).trial
+    verdict = judge(trial, champion.evaluation.trial if champion else None, job.settings.gate)
+    if verdict.status == "promoted":
+        job.lease.confirm()
+        job.registry.crown(version, champion.version if champion else None)
+        job.workspace.point_to(job.workspace.champion(version))
+    return verdict
+
+
+def conclude(job: Job, version: Version, verdict: Verdict) -> Result:
+    registry = job.registry
+    result = account(job, publish=job.lap()).model_copy(
+        update={
+            "tracking_uri": registry.uri,
+            "model_name": registry.model,
+            "model_uri": version.uri,
+            "model_version": version.number,
+            "promoted": verdict.status == "promoted",
+            "gate": verdict,
+        }
+    )
+    registry.log(version.run_id, {}, {f"{stage}_seconds": took for stage, took in result.seconds.items()}, [])
+    registry.close_run(version.run_id, {"gate": verdict.status, "gate_reasons": "; ".join(verdict.reasons)})
+    result.write(job.run.root)
+    try:
+        prune(job.workspace, registry, job.settings.retention.runs, job.name)
+    except (RecallError, OSError) as error:
+        log.warning("old runs were not pruned, and the next run will try again: %s", error)
+    return result
+
+
+def account(job: Job, **more_seconds: float) -> Result:
+    """What the finished stages have to show."""
+    dataset, prepared, evaluation = (
+        Dataset.read(job.data.root),
+        Prepared.read(job.run.root),
+        Evaluation.find(job.run.root),
+    )
+    seconds = {name: done.seconds for name, kind in STAGES.items() if (done := kind.find(job.run.root))} | more_seconds
+    tables = {
+        "items": job.data.root / FILENAME,
+        "users": job.data.users,
+        "windows": job.data.windows(prepared.windows).table,
+        **{layout: flat_folder(job.settings, job.data, layout) for layout in job.settings.export.layouts},
+    }
+    return Result(
+        run=str(job.run.root),
+        counts=dataset.counts,
+        rejected_rows=dataset.log.rejected,
+        tables={name: str(path) for name, path in tables.items()},
+        warm_start=prepared.warm_start,
+        seconds={name: round(took, 2) for name, took in (seconds | {"total": sum(seconds.values())}).items()},
+        metrics=evaluation.metrics if evaluation else {},
+        recommendations=str(job.run.recommendations) if "recommend" in seconds else None,
+    )

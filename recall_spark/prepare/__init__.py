@@ -1,0 +1,1 @@
+"""Spark steps from a click log to training tables."""

@@ -1,0 +1,136 @@
+"""Splits the inputs, and writes the item and user tables."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from recall_spark.cluster.tasks import read_users, sample_users, write_parquet
+from recall_spark.config.settings import Split
+from recall_spark.errors import InputError
+from recall_spark.prepare.catalogue import build_catalogue, count_items
+from recall_spark.prepare.events import BUCKETS
+from recall_spark.prepare.features import FeatureTable, fit_features
+from recall_spark.prepare.inputs import Inputs
+from recall_spark.prepare.split import Cutoffs, choose_cutoffs, count_times, events_before, mark_split
+from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
+from recall_spark.tables.catalogue import Catalogue
+from recall_spark.tables.features import FeatureSpace
+from recall_spark.tables.layout import COUNTS, DatasetFolder
+from recall_spark.tables.manifests import SEGMENTS, Dataset, Rival
+from recall_spark.tables.vocabulary import FIRST_ID
+
+VALIDATION_USERS = 5_000
+PROFILES_SAMPLED = 500_000
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The champion's data, whose numbers the new tables keep."""
+
+    folder: DatasetFolder
+    dataset: Dataset
+
+
+def write_dataset(
+    spark: SparkSession, inputs: Inputs, split: Split, earlier: Earlier | None, folder: DatasetFolder
+) -> Dataset:
+    before = earlier.dataset if earlier else None
+    rival = _rival(inputs, split, before)
+    histories = inputs.histories.where(F.size("items") > 0)
+    cutoffs = _cutoffs(histories, inputs, split, before, rival) if split.method == "time" else None
+    histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
+    everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
+
+    buckets = count_by_bucket(everybody).toArrow()
+    users = {segment: int(buckets[segment].to_numpy().sum()) for segment in SEGMENTS}
+    if not users["train"] or not users["test"]:
+        raise _too_small(inputs, split)
+    newcomers = np.bincount(buckets["bucket"].to_numpy(), buckets["new"].to_numpy(), BUCKETS).astype(int)
+    firsts = (before.user_rows if before else FIRST_ID) + np.append(0, np.cumsum(newcomers))
+
+    listing = inputs.items.frame.toArrow() if inputs.items else None
+    item_features = FeatureSpace()
+    if inputs.items and listing:
+        known = before.item_features if before else FeatureSpace()
+        item_features = fit_features("items", listing["features"].combine_chunks(), inputs.items.source, known)
+    counts = count_items(histories).toArrow()
+    earlier_items = Catalogue.read(earlier.folder.root) if earlier else None
+    catalogue = build_catalogue(counts, listing, item_features, earlier_items)
+    catalogue.write(folder.root)
+
+    user_features = _fit_profiles(inputs.users, before.user_features if before else FeatureSpace())
+    profiles = inputs.users.frame if inputs.users and user_features.fields else None
+    write_parquet(encode_users(everybody, profiles, user_features, catalogue.vocabulary, firsts), folder.users)
+    validating = read_users(spark, folder).where("test_start > greatest(validation_start, 1)")
+    write_parquet(sample_users(validating, users["validation"], VALIDATION_USERS), folder.validation_users)
+
+    agreement = None
+    if earlier_items:
+        numbers = spark.createDataFrame(earlier_items.table.select(["item_id", "item"]))
+        agreement = measure_agreement(everybody, numbers).collect()[0].agreement
+    totals = np.diff([0, *(catalogue.column(COUNTS[segment]).sum() for segment in SEGMENTS)])
+    return Dataset(
+        log=inputs.log,
+        split=split,
+        items=len(counts),
+        item_rows=len(catalogue),
+        user_rows=firsts[-1],
+        events=dict(zip(SEGMENTS, totals.tolist(), strict=True)),
+        users=users,
+        validation_time=cutoffs.validation if cutoffs else None,
+        test_time=cutoffs.test if cutoffs else None,
+        follows_champion=bool(before and cutoffs and cutoffs.validation > before.log.last_time),
+        rival=rival,
+        agreement=agreement,
+        item_features=item_features,
+        user_features=user_features,
+    )
+
+
+def _rival(inputs: Inputs, split: Split, before: Dataset | None) -> Rival | None:
+    """The published champion has met every event up to its last; its measured twin, none of its test events."""
+    if before is None:
+        return None
+    if inputs.log.last_time > before.log.last_time:
+        return "model"
+    return "measured" if (inputs.log.digest, split) == (before.log.digest, before.split) else None
+
+
+def _cutoffs(
+    histories: DataFrame, inputs: Inputs, split: Split, before: Dataset | None, rival: Rival | None
+) -> Cutoffs:
+    if rival == "measured" and before and before.validation_time is not None and before.test_time is not None:
+        return Cutoffs(before.validation_time, before.test_time)
+    counted = count_times(histories, inputs.log.events).toArrow().sort_by("time")
+    if not len(counted):
+        raise _too_small(inputs, split)
+    times = np.repeat(counted["time"].to_numpy(), counted["count"].to_numpy())
+    return choose_cutoffs(times, split, before.log.last_time if before else None)
+
+
+def _mark_unseen(histories: DataFrame, before: Dataset | None, rival: Rival | None) -> DataFrame:
+    old_events = events_before(math.nextafter(before.log.last_time, math.inf)) if before else F.lit(0)
+    unseen_start = {"model": F.col("old_events"), "measured": F.col("test_start"), None: F.size("items")}[rival]
+    return histories.withColumn("old_events", old_events).withColumn("unseen_start", unseen_start)
+
+
+def _fit_profiles(table: FeatureTable | None, known: FeatureSpace) -> FeatureSpace:
+    if table is None:
+        return FeatureSpace()
+    sample = sample_users(table.frame.withColumnRenamed("id", "user_id"), table.rows, PROFILES_SAMPLED)
+    return fit_features("users", sample.toArrow()["features"].combine_chunks(), table.source, known)
+
+
+def _too_small(inputs: Inputs, split: Split) -> InputError:
+    need = (
+        "users with two or more events before the held-out times, and some with later ones; where all times "
+        "are alike, set split.method = 'leave-last-out'"
+        if split.method == "time"
+        else "a user with four or more events"
+    )
+    return InputError(
+        f"{inputs.log.events:,} events of {inputs.log.users:,} users are too few to split: it takes {need}"
+    )

@@ -1,0 +1,114 @@
+"""From raw rows to one ordered history a user."""
+
+from datetime import UTC, datetime
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from recall_spark.config.settings import Events, Settings
+from recall_spark.errors import InputError
+from recall_spark.prepare.sources import UNDECODABLE, Rows
+
+BUCKETS = 4_096
+# Epoch seconds stay below the first bound until the year 5138; finer units pass theirs in 1973.
+UNITS_PER_SECOND = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
+
+
+def select_events(rows: Rows, settings: Settings, many_files: bool) -> DataFrame:
+    """The rows of the job's period, each with its place in the source and its `problem`, if it has one."""
+    events, (start, end) = settings.events, settings.period
+    frame = rows.frame
+    if events.date_partition:
+        frame = frame.where(_in_period(rows.column(events.date_partition), start, end))
+    given = [rows.column(name).cast("string") for name in (events.user, events.item, events.time)]
+    frame = frame.select(
+        rows.id(events.user).alias("user_id"),
+        rows.id(events.item).alias("item_id"),
+        _seconds(rows, events).alias("time"),
+        *(column.alias(f"given_{name}") for column, name in zip(given, ("user", "item", "time"), strict=True)),
+        (F.input_file_name() if many_files else F.lit("")).alias("file"),
+        F.input_file_block_start().alias("block"),
+        F.monotonically_increasing_id().alias("row"),
+    )
+    time = F.col("time")
+    is_blank = F.trim(F.concat_ws("", "given_user", "given_item", "given_time")) == ""
+    in_period = (time >= (start if start is not None else float("-inf"))) & (time < (end or float("inf")))
+    problem = (
+        F.when(F.col("user_id").isNull(), "no usable user")
+        .when(F.col("item_id").isNull(), "no usable item")
+        .when(time.isNull(), "no usable time")
+        .when(F.col("user_id").contains(UNDECODABLE) | F.col("item_id").contains(UNDECODABLE), "wrong encoding")
+    )
+    return frame.where(F.coalesce(in_period, ~is_blank)).withColumn("problem", problem)
+
+
+def group_histories(events: DataFrame, partitions: int) -> DataFrame:
+    """One row a user, with `items` and `times` by time and then by place in the source."""
+    is_accepted = F.col("problem").isNull()
+    event = F.when(is_accepted, F.struct("time", "file", "block", "row", "item_id"))
+    return (
+        events.select(bucket().alias("bucket"), "user_id", event.alias("event"))
+        .repartition(partitions, "bucket")
+        .groupBy("bucket", "user_id")
+        .agg(F.sort_array(F.collect_list("event")).alias("events"), F.count("*").alias("rows"))
+        .select(
+            "bucket",
+            "user_id",
+            F.col("events.item_id").alias("items"),
+            F.col("events.time").alias("times"),
+            (F.col("rows") - F.size("events")).alias("rejected"),
+        )
+    )
+
+
+def summarise(histories: DataFrame) -> DataFrame:
+    length = F.size("items")
+    return histories.agg(
+        F.coalesce(F.sum(length), F.lit(0)).alias("events"),
+        F.count_if(length > 0).alias("users"),
+        F.min(F.try_element_at("times", F.lit(1))).alias("first_time"),
+        F.max(F.try_element_at("times", F.lit(-1))).alias("last_time"),
+        # Decimals add up alike in any order.
+        F.exp(F.avg(F.log(length).cast("decimal(10, 4)"))).alias("typical_history"),
+        F.coalesce(F.sum("rejected"), F.lit(0)).alias("rejected"),
+        digest(F.when(length > 0, F.xxhash64("user_id", "items", "times"))).alias("digest"),
+    )
+
+
+def bucket() -> Column:
+    return F.pmod(F.xxhash64("user_id"), F.lit(BUCKETS)).cast("int")
+
+
+def digest(row_hash: Column) -> Column:
+    """A fingerprint of a set of rows, whatever their order."""
+    return F.coalesce(F.sum(row_hash.cast("decimal(38, 0)")).cast("string"), F.lit(""))
+
+
+def _seconds(rows: Rows, events: Events) -> Column:
+    """Calendar times as epoch seconds. Other numbers keep their order."""
+    column, kind = rows.column(events.time), rows.type(events.time)
+    if isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
+        return column.cast("timestamp").cast("double")
+    if not isinstance(kind, T.StringType | T.NumericType):
+        raise InputError(f"events.time: column {events.time!r} holds {kind.simpleString()}, not times")
+    text = F.trim(column.cast("string"))
+    if events.time_format:
+        return F.try_to_timestamp(text, F.lit(events.time_format)).cast("double")
+    number = column.try_cast("double")
+    divisor = F.coalesce(*(F.when(number >= bound, units) for bound, units in UNITS_PER_SECOND), F.lit(1.0))
+    # Only dates that start with the year, since day and month are never guessed.
+    calendar = F.when(text.rlike(r"^\d{4}[-/]\d\d?[-/]\d"), F.regexp_replace(text, r"(?<=\d)/(?=\d)", "-"))
+    finite = F.when(F.abs(number) < float("inf"), number / divisor)
+    return F.coalesce(finite, calendar.try_cast("timestamp").cast("double"))
+
+
+def _in_period(partition: Column, start: float | None, end: float | None) -> Column:
+    digits = F.regexp_replace(partition.cast("string"), r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
+    day, wanted = digits.try_cast("date"), F.lit(True)
+    if start is not None:
+        wanted &= day >= datetime.fromtimestamp(start, UTC).date()
+    if end is not None:
+        wanted &= day < datetime.fromtimestamp(end, UTC).date()
+    # A partition that is not a date is read, and its events are judged by their own times.
+    return F.coalesce(wanted, F.lit(True))

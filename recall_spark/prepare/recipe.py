@@ -1,0 +1,51 @@
+"""Fills the settings that the user left open from the data's statistics."""
+
+import math
+
+from recall_spark.config.settings import Model, Settings
+from recall_spark.tables.manifests import Dataset
+
+# About this many targets, counting repeats, bring the default model close to its best.
+TARGETS_TO_CONVERGE = 4_000_000
+
+
+def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None = None) -> Settings:
+    """`inherited` keeps the champion's sizes, so that a log that grows does not force a cold start."""
+    typical, users = dataset.log.typical_history, dataset.users["train"]
+    targets = max(dataset.events["train"] - dataset.log.users, users)
+    is_sparse = targets < 150 * dataset.items
+
+    model = settings.model
+    if inherited:
+        model = model.with_defaults(**inherited.model_dump(include={"dimension", "embedding", "history"}))
+    model = model.with_defaults(
+        dimension=64, history=_power_of_two(2 * typical, 16, 64), dropout=0.3 if is_sparse else 0.1
+    )
+    windows = settings.windows.with_defaults(length=_power_of_two(typical, 4, 16))
+    assert windows.length
+
+    targets_per_window = targets / (targets / windows.length + users / 2 * (1 - 1 / windows.length))
+    targets_per_step = min(max(targets / 100, 64), max(1_024, min(targets / 5_000, 4_096)))
+    rows = _power_of_two(targets_per_step / targets_per_window / 1.4, 1, 4_096)
+    train = settings.train.with_defaults(
+        batch=settings.train.workers * math.ceil(rows / settings.train.workers),
+        epochs=min(max(round(TARGETS_TO_CONVERGE / targets), 2), 15),
+    )
+    assert train.batch
+
+    negatives = settings.negatives.with_defaults(pool=_power_of_two(dataset.items / 24, 512, 1_024))
+    assert negatives.pool
+    lent = (negatives.per_target or 0) * windows.length or math.ceil(negatives.pool / train.batch)
+    return settings.model_copy(
+        update={
+            "model": model.with_defaults(embedding=model.dimension),
+            "windows": windows,
+            "train": train,
+            "negatives": negatives.with_defaults(per_window=max(lent, 16)),
+            "loss": settings.loss.with_defaults(temperature=0.1),
+        }
+    )
+
+
+def _power_of_two(value: float, least: int, most: int) -> int:
+    return min(max(2 ** math.ceil(math.log2(value)), least), most)

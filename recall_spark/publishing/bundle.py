@@ -1,0 +1,54 @@
+"""One pyfunc model with the towers, vocabularies, index and users' histories, and the code that reads them."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec
+from upath import UPath
+
+import recall_spark
+from recall_spark.storage import children, copy, parquet_files
+from recall_spark.tables.manifests import ModelCard
+
+SERVING_PACKAGES = (
+    "annoy",
+    "mlflow",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "torch",
+    "universal-pathlib",
+)
+
+
+@contextmanager
+def build_bundle(model: UPath, users: UPath) -> Iterator[Path]:
+    with TemporaryDirectory() as scratch:
+        bundle, placeholder = Path(scratch, "bundle"), Path(scratch, "model")
+        placeholder.mkdir()
+        # No input schema: MLflow's would refuse 7 for the id "7", and a history without a user.
+        signature = ModelSignature(params=ParamSchema([ParamSpec("k", "long", ModelCard.read(model).recommend.k)]))
+        warnings.filterwarnings("ignore", ".*input example was not provided")
+        mlflow.pyfunc.save_model(
+            str(bundle),
+            loader_module="recall_spark.publishing.pyfunc",
+            data_path=str(placeholder),
+            code_paths=[str(Path(recall_spark.__file__).parent)],
+            signature=signature,
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in SERVING_PACKAGES],
+        )
+        data = bundle / "data" / placeholder.name
+        for file in children(model):
+            if file.is_file() and not file.name.startswith("."):
+                copy(file, data / file.name)
+        for file in parquet_files(users):
+            copy(file, data / "users" / file.name)
+        yield bundle

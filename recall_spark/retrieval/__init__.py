@@ -1,0 +1,1 @@
+"""Search, recommendation and metrics, without Spark or MLflow."""

@@ -1,0 +1,1 @@
+"""Work that runs a trained model on the executors."""

@@ -1,0 +1,1 @@
+"""The stored tables and manifests through which stages talk."""

@@ -1,0 +1,50 @@
+"""The items: small enough to be held whole by the driver, each rank and the served model."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from recall_spark.storage import write_atomically
+from recall_spark.tables.ragged import to_matrix
+from recall_spark.tables.vocabulary import FIRST_ID, Vocabulary
+
+FILENAME = "items.parquet"
+
+
+class Catalogue:
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+
+    @classmethod
+    def read(cls, folder: UPath) -> "Catalogue":
+        return cls(read_table(folder / FILENAME))
+
+    def write(self, folder: UPath) -> None:
+        write_table(self.table, folder / FILENAME)
+
+    def __len__(self) -> int:
+        return FIRST_ID + len(self.table)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.table["item_id"])
+
+    def column(self, name: str) -> np.ndarray:
+        """A column indexed by item number: zero for padding and unknown."""
+        column = self.table[name]
+        values = to_matrix(column) if pa.types.is_list(column.type) else column.to_numpy()
+        return np.concatenate([np.zeros((FIRST_ID, *values.shape[1:]), values.dtype), values])
+
+
+def read_table(path: UPath, columns: list[str] | None = None) -> pa.Table:
+    with path.open("rb") as file:
+        return pq.ParquetFile(file).read(columns)
+
+
+def write_table(table: pa.Table, path: UPath) -> None:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer)
+    write_atomically(path, buffer.getvalue().to_pybytes())

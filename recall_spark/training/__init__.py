@@ -1,0 +1,1 @@
+"""Distributed training: the Petastorm stream, the loop and its launch on Spark."""

@@ -1,0 +1,161 @@
+"""The training loop that every rank runs."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from upath import UPath
+
+from recall_spark.errors import TrainingError
+from recall_spark.models.losses import RankingLoss
+from recall_spark.models.two_tower import TwoTower
+from recall_spark.retrieval.towers import read_weights, write_weights
+from recall_spark.sampling.popularity import Fresh, Stored
+from recall_spark.sampling.sampler import Batch, Setup
+from recall_spark.storage import copy
+from recall_spark.tables.catalogue import FILENAME, Catalogue, read_table
+from recall_spark.tables.layout import COUNTS
+from recall_spark.tables.manifests import SEGMENTS, Epoch, ModelCard, Segment, Training
+from recall_spark.training.checkpoint import resume, write_checkpoint
+from recall_spark.training.objective import Objective
+from recall_spark.training.optimiser import Optimiser, embedding_tables
+from recall_spark.training.plan import Phase, Plan
+from recall_spark.training.ranks import Ranks
+from recall_spark.training.stream import stream_batches
+from recall_spark.training.validation import DECIDING, Validator
+
+Report = Callable[[dict[str, Any]], None]
+STEPS_PER_REPORT = 20
+
+
+def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
+    """Train until validation stops improving, then fold in the validation events, then the test events."""
+    trainer = Trainer(plan, ranks, report)
+    for segment in SEGMENTS:
+        if segment not in trainer.progress.finished:
+            trainer.train(plan.phase(segment))
+            if segment != "train" and ranks.rank == 0:
+                trainer.save(segment, plan.run.model if segment == "test" else plan.run.measured)
+            trainer.progress.finished.append(segment)
+    progress = trainer.progress
+    return Training(
+        curve=[Epoch(**epoch) for epoch in progress.curve],
+        steps=progress.steps,
+        targets=progress.targets,
+        waiting_seconds=progress.waiting_seconds,
+    )
+
+
+class Trainer:
+    def __init__(self, plan: Plan, ranks: Ranks, report: Report) -> None:
+        self.plan, self.ranks, self.report = plan, ranks, report
+        self.recipe = recipe = plan.recipe
+        self.catalogue = Catalogue.read(plan.data.root)
+        torch.manual_seed(recipe.seed)  # Every rank starts from the same weights.
+        self.model = TwoTower(plan.architecture, self.catalogue.column("features"))
+        if plan.warm_start:
+            self.model.load_grown(read_weights(plan.warm_start))
+        sampler = (Fresh if recipe.negatives.fresh else Stored)(Setup(recipe, self.catalogue, ranks, self._draws))
+        allow_repeats = recipe.recommend.allow_repeats
+        self.objective = Objective(self.model, sampler, RankingLoss(recipe.loss), allow_repeats).to(ranks.device)
+        self.optimiser = Optimiser(self.objective, recipe.train, ranks)
+        self.validator = Validator(plan.data.validation_users, self.catalogue.column("eligible"), allow_repeats, ranks)
+        self.progress = resume(plan.run.checkpoint, self.objective, self.optimiser, ranks.device)
+        self.distributed = _distribute(self.objective, ranks)
+        self._began = time.monotonic() - (self.progress.curve[-1]["seconds"] if self.progress.curve else 0)
+        if self.progress.curve:
+            report({"resumed": len(self.progress.curve)})
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def train(self, phase: Phase) -> None:
+        progress = self.progress
+        for epoch in range(progress.epochs(phase.segment), phase.epochs):
+            if progress.best_weights and epoch - progress.best_epoch > self.recipe.train.patience:
+                break
+            loss = self._run_epoch(phase, epoch)
+            validation = self.validator.score(self.model) if phase.segment == "train" else {}
+            if validation and validation[DECIDING] >= progress.best_score:
+                progress.best_epoch, progress.best_score = epoch, validation[DECIDING]
+                progress.best_weights = {name: part.clone() for name, part in self.model.state_dict().items()}
+            progress.curve.append(
+                {"segment": phase.segment, "loss": loss, "seconds": self.seconds, "validation": validation}
+            )
+            self.report({"epoch": progress.curve[-1]})
+            if self.ranks.rank == 0:
+                write_checkpoint(self.plan.run.checkpoint, progress, self.objective, self.optimiser)
+        if progress.best_weights:
+            self.model.load_state_dict(progress.best_weights)
+            progress.best_weights = None
+
+    def save(self, segment: Segment, folder: UPath) -> None:
+        dataset = self.plan.dataset
+        if not all(weights.isfinite().all() for weights in self.model.parameters()):
+            raise _diverged()
+        write_weights(self.model, folder)
+        copy(self.plan.data.root / FILENAME, folder / FILENAME)
+        ModelCard(
+            architecture=self.plan.architecture,
+            recommend=self.recipe.recommend,
+            user_id_type=dataset.log.user_id_type,
+            item_id_type=dataset.log.item_id_type,
+            popularity=COUNTS[segment],
+            trained_through=dataset.log.last_time,
+        ).write(folder)
+
+    def _run_epoch(self, phase: Phase, epoch: int) -> float:
+        ranks, progress, length = self.ranks, self.progress, self.recipe.windows.length
+        assert self.recipe.train.batch and length
+        rows, seed = self.recipe.train.batch // ranks.size, [self.recipe.seed, len(progress.curve)]
+        torch.manual_seed(np.random.SeedSequence([*seed, ranks.rank]).generate_state(1)[0])
+        self.objective.train().sampler.begin_epoch(phase.segment)
+        total, targets = torch.zeros((), device=ranks.device), 0
+        with closing(
+            stream_batches(self.plan.windows.segment(phase.segment), rows, ranks.rank, ranks.size, seed)
+        ) as stream:
+            for step in range(phase.steps_per_epoch):
+                asked = time.monotonic()
+                columns = {
+                    name: torch.from_numpy(column).to(ranks.device).long() for name, column in next(stream).items()
+                }
+                progress.waiting_seconds += time.monotonic() - asked
+                batch = Batch(columns, length, progress.steps)
+                loss = self.distributed(batch)
+                # A divisor that all ranks share weighs every target alike, however the ranks' counts differ.
+                (loss / (rows * length)).backward()
+                self.optimiser.step(phase.rate_scale(epoch, step))
+                total, targets = total + loss.detach(), targets + len(batch.windows)
+                progress.steps += 1
+                if progress.steps % STEPS_PER_REPORT == 0:
+                    self.report({"steps": progress.steps})
+        all_losses, all_targets = ranks.sum(total.item(), targets)
+        if not math.isfinite(all_losses):
+            raise _diverged()
+        progress.targets += int(all_targets)
+        return all_losses / all_targets
+
+    def _draws(self, segment: Segment) -> Tensor:
+        drawn = read_table(self.plan.windows.draws).filter(pc.field("segment") == segment)
+        counts = np.bincount(drawn["item"].to_numpy(), drawn["count"].to_numpy(), len(self.catalogue))
+        return torch.tensor(counts, dtype=torch.float32, device=self.ranks.device)
+
+
+def _distribute(objective: Objective, ranks: Ranks) -> nn.Module:
+    if ranks.size == 1:
+        return objective
+    # The optimiser exchanges the tables' touched rows itself, which NCCL's all-reduce cannot.
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, list(embedding_tables(objective)))
+    return DistributedDataParallel(objective, broadcast_buffers=False)
+
+
+def _diverged() -> TrainingError:
+    return TrainingError("training diverged: lower train.learning_rate and train.embedding_learning_rate")

@@ -1,0 +1,49 @@
+"""All that a rank needs to know. It travels to the executors, so the driver builds it without PyTorch."""
+
+import math
+from dataclasses import dataclass
+
+from upath import UPath
+
+from recall_spark.config.settings import Settings
+from recall_spark.tables.layout import DatasetFolder, RunFolder, WindowsFolder
+from recall_spark.tables.manifests import Architecture, Dataset, Segment
+
+WARM_UP_SHARE = 0.05
+# Folding later events in must not undo what the long pass has settled.
+FOLD_RATE = 0.3
+
+
+@dataclass(frozen=True)
+class Phase:
+    segment: Segment
+    epochs: int
+    steps_per_epoch: int
+
+    def rate_scale(self, epoch: int, step: int) -> float:
+        """A linear rise, then a linear fall to zero."""
+        total, done = self.epochs * self.steps_per_epoch, epoch * self.steps_per_epoch + step
+        shape = min((done + 1) / (WARM_UP_SHARE * total), (total - done) / ((1 - WARM_UP_SHARE) * total), 1)
+        return shape * (1 if self.segment == "train" else FOLD_RATE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Settings
+    dataset: Dataset
+    rows: dict[Segment, int]
+    data: DatasetFolder
+    windows: WindowsFolder
+    run: RunFolder
+    warm_start: UPath | None
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.dataset.architecture(self.recipe.model)
+
+    def phase(self, segment: Segment) -> Phase:
+        train = self.recipe.train
+        assert train.batch and train.epochs
+        epochs = train.epochs if segment == "train" else train.final_epochs
+        steps = math.ceil(self.rows.get(segment, 0) / train.batch)
+        return Phase(segment, epochs if steps else 0, steps)

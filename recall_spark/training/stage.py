@@ -1,0 +1,42 @@
+"""The driver's side of training: launch the ranks and show their progress."""
+
+import logging
+from typing import Any
+
+from pyspark.sql import SparkSession
+from tqdm import tqdm
+
+from recall_spark.tables.manifests import SEGMENTS, Training
+from recall_spark.training.launch import Message, run_on_ranks
+from recall_spark.training.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+def train_model(spark: SparkSession, plan: Plan) -> Training:
+    def work(ranks: Any, report: Any) -> Training:
+        from recall_spark.training.loop import fit  # PyTorch is for the executors alone.
+
+        return fit(plan, ranks, report)
+
+    steps = sum(phase.epochs * phase.steps_per_epoch for phase in map(plan.phase, SEGMENTS))
+    # The bar shows on a terminal only; a scheduler's log gets one line an epoch.
+    with tqdm(total=steps, desc="train", unit="step", disable=None, leave=False) as bar:
+
+        def listen(message: Message) -> None:
+            if "steps" in message:
+                bar.update(message["steps"] - bar.n)
+                return
+            with bar.external_write_mode():
+                log.info(_describe(message))
+
+        return run_on_ranks(spark, work, plan.recipe.train.workers, plan.recipe.train.timeout_seconds, listen)
+
+
+def _describe(message: Message) -> str:
+    if "resumed" in message:
+        return f"train: resuming from the checkpoint after epoch {message['resumed']}"
+    epoch = message["epoch"]
+    name = "epoch" if epoch["segment"] == "train" else f"folding in {epoch['segment']} events"
+    scores = f", validation Hit@100 {epoch['validation']['hit_at_100']:.4f}" if epoch["validation"] else ""
+    return f"train: {name}, loss {epoch['loss']:.4f}{scores}, {epoch['seconds']:.0f} s"
