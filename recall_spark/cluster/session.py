@@ -78,15 +78,18 @@ def spark_session(settings: Settings, input_bytes: int | None = None) -> Iterato
 
 
 def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSession:
-    chosen = {key: str(value).lower() if isinstance(value, bool) else value for key, value in settings.spark.items()}
+    chosen = {
+        f"spark.{key.removeprefix('spark.')}": str(value).lower() if isinstance(value, bool) else value
+        for key, value in settings.spark.items()
+    }
     if is_submitted():
         SparkContext._ensure_initialized()
         chosen |= dict(SparkConf().getAll())
-        return _create(settings, chosen)
+        return _create(settings, chosen, input_bytes)
     master = f"local[{max(local_cores(), settings.train.workers)}]"
     is_small = input_bytes is not None and input_bytes < SMALL_INPUT_BYTES
     # A short job ends before the optimising compiler has paid for the core that it occupies.
-    java_options = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1" if is_small else "-XX:+UseParallelGC"
+    java_options = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xms400m" if is_small else "-XX:+UseParallelGC"
     launch = {
         "spark.master": master,
         "spark.driver.memory": "1500m" if is_small else "4g",
@@ -94,14 +97,17 @@ def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSe
     }
     try:
         with _children_write_to(log_file()):
-            return _create(settings, launch | chosen)
+            return _create(settings, launch | chosen, input_bytes)
     except PySparkRuntimeError as error:
         said = log_file().read_text(errors="replace").strip()[-300:]
         raise RecallError(f"Spark did not start; it needs Java 17 or later on PATH or in JAVA_HOME. {said}") from error
 
 
-def _create(settings: Settings, chosen: Mapping[str, Any]) -> SparkSession:
+def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | None) -> SparkSession:
     defaults: dict[str, Any] = {"spark.app.name": "recall-spark", "spark.ui.showConsoleProgress": "false"}
+    # Left alone, glibc hands each step's large tensors back to the system, and faults them in again.
+    defaults["spark.executorEnv.MALLOC_TRIM_THRESHOLD_"] = 256 << 20
+    defaults["spark.executorEnv.MALLOC_MMAP_THRESHOLD_"] = 30 << 20
     if _is_local_master(chosen["spark.master"]):
         os.environ["PYSPARK_PYTHON"] = sys.executable
         os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
@@ -111,6 +117,9 @@ def _create(settings: Settings, chosen: Mapping[str, Any]) -> SparkSession:
             "spark.ui.enabled": "false",
             "spark.log.level": "ERROR",
         }
+        if input_bytes is not None:
+            # Spark's 200 would cost a small job more in tasks than in work.
+            defaults["spark.sql.shuffle.partitions"] = local_cores() + 4 * (input_bytes // SMALL_INPUT_BYTES)
     builder = SparkSession.builder.config(map=defaults | dict(chosen))
     if any(source and source.table for source in (settings.events, settings.users, settings.items)):
         builder = builder if "spark.sql.catalogImplementation" in chosen else builder.enableHiveSupport()

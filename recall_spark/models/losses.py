@@ -1,5 +1,7 @@
 """The losses. Each takes a target's cosine, its negatives' cosines and a mask, and gives a loss a target."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu, softplus
@@ -23,11 +25,10 @@ class RankingLoss(nn.Module):
         return getattr(self, self.settings.name)(contrast)
 
     def softmax(self, contrast: Contrast) -> Tensor:
-        negatives = contrast.negatives / self.temperature
-        if self.settings.log_q and contrast.log_expected is not None:
-            negatives -= contrast.log_expected
-        positive = contrast.positive[:, None] / self.temperature
-        return -torch.cat([positive, negatives.masked_fill_(contrast.masked, MASKED)], 1).log_softmax(1)[:, 0]
+        log_expected = contrast.log_expected if self.settings.log_q else None
+        return _SampledSoftmax.apply(
+            contrast.positive, contrast.negatives, contrast.masked, log_expected, 1 / self.temperature
+        )
 
     def bce(self, contrast: Contrast) -> Tensor:
         positive = contrast.positive / self.temperature + self.bias
@@ -41,6 +42,29 @@ class RankingLoss(nn.Module):
     def hinge(self, contrast: Contrast) -> Tensor:
         gaps = contrast.negatives - contrast.positive[:, None]
         return _unmasked_mean(relu(self.settings.margin + gaps), contrast.masked)
+
+
+class _SampledSoftmax(torch.autograd.Function):
+    """ln(e^p + sum e^(n - ln nq)) - p. Written out, it needs one matrix of logits where autograd makes six."""
+
+    @staticmethod
+    def forward(
+        context: Any, positive: Tensor, negatives: Tensor, masked: Tensor, log_expected: Tensor | None, scale: float
+    ) -> Tensor:
+        positive = positive * scale
+        logits = negatives * scale if log_expected is None else torch.add(-log_expected, negatives, alpha=scale)
+        largest = torch.maximum(logits.masked_fill_(masked, MASKED).amax(1), positive)
+        weights = logits.sub_(largest[:, None]).exp_()
+        negative_mass = weights.sum(1)
+        mass = negative_mass + (positive - largest).exp()
+        context.save_for_backward(weights, negative_mass, scale / mass)
+        return mass.log() + largest - positive
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        weights, negative_mass, factor = context.saved_tensors
+        factor = factor * gradient
+        return -negative_mass * factor, weights * factor[:, None], None, None, None
 
 
 def _unmasked_mean(losses: Tensor, masked: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
 from recall_spark.models.losses import RankingLoss
 from recall_spark.models.two_tower import TwoTower
@@ -26,7 +25,7 @@ class Objective(nn.Module):
         embedded = self.model.embed_items(items)
         vectors = self.model.item_vectors(embedded)
         users = self.model.user_vectors(
-            embedding(windows[:, :-1], embedded),
+            _take(embedded, windows[:, :-1]),
             batch.items[:, :-1] != PADDING,
             batch.columns["user"],
             batch.columns["profile"],
@@ -38,8 +37,14 @@ class Objective(nn.Module):
             # Serving filters a user's own items out, so nothing is gained by pushing them down.
             own = (items == PADDING).repeat(len(windows), 1).scatter_(1, windows, True)
             is_shared = negatives.dim() == 1
-            masked = own[:, negatives][batch.windows] if is_shared else own[batch.windows[:, None], negatives]
-        scene = Scene(
-            batch, candidates, users, embedding(targets, vectors), embedding(negatives, vectors), masked, self.loss
-        )
+            masked = (
+                own[:, negatives].index_select(0, batch.windows)
+                if is_shared
+                else own[batch.windows[:, None], negatives]
+            )
+        scene = Scene(batch, candidates, users, _take(vectors, targets), _take(vectors, negatives), masked, self.loss)
         return self.loss(self.sampler.select(scene)).sum()
+
+
+def _take(rows: Tensor, places: Tensor) -> Tensor:
+    return rows.index_select(0, places.flatten()).view(*places.shape, -1)
