@@ -24,7 +24,7 @@ def locate(uri: str) -> UPath:
         return UPath(os.path.abspath(os.path.expanduser(uri.removeprefix("file:").removeprefix("//"))))
     try:
         # Other processes write here too, so a cached listing would be stale.
-        path = UPath(uri, **({} if uri.startswith("hdfs:") else {"use_listings_cache": False}))
+        path = UPath(uri, use_listings_cache=False)
         _ = path.fs
     except (ImportError, ValueError) as error:
         raise ConfigError(f"cannot open {uri}: {error}") from error

@@ -28,6 +28,22 @@ def demo(options: Namespace) -> Reply:
     return _run("run", load_settings(str(write_demo(Path(options.folder))), options.set))
 
 
+def compare(options: Namespace) -> Reply:
+    settings = _settings(options)
+    from recall_spark.comparison import compare, report
+
+    compared = compare.compare(settings, options.methods, options.losses, options.seeds)
+    standings = compared.standings
+    adopt = "\n".join(f"    {line}" for line in standings[0].overrides)
+    parts = [
+        report.markdown_table(standings),
+        f"{report.conclusion(standings)} To adopt it, set:",
+        adopt,
+        f"Charts: {compared.page}",
+    ]
+    return Reply(compared.model_dump(mode="json"), "\n\n".join(parts))
+
+
 def doctor(options: Namespace) -> Reply:
     settings = _settings(options)
     from recall_spark.nightly.doctor import diagnose

@@ -67,6 +67,12 @@ def build_parser() -> argparse.ArgumentParser:
 
     for name, summary in STAGE_COMMANDS.items():
         add(name, summary, commands.run_stages)
+    compare = add("compare", "find the best negative sampler and loss for this log", commands.compare)
+    compare.add_argument(
+        "--methods", nargs="+", default=[], metavar="METHOD", help="default: all that have their input"
+    )
+    compare.add_argument("--losses", nargs="+", default=[], metavar="LOSS", help="default: each method's own")
+    compare.add_argument("--seeds", type=int, default=3)
     add("doctor", "check Java, the cluster, storage and MLflow", commands.doctor)
     rollback = add("rollback", "make the previous champion the champion again", commands.rollback)
     rollback.add_argument("--to", type=int, metavar="VERSION", help="this version instead")

@@ -49,7 +49,7 @@ def check_scheduling(spark: SparkSession, workers: int) -> Iterator[Finding]:
         yield Finding("dynamic allocation", False, remedy)
         return
     yield Finding("dynamic allocation", True, "off")
-    slots = _wait_for_slots(spark, workers)
+    slots = count_slots(spark, workers)
     remedy = f"{slots}, and train.workers = {workers}: add executor cores, or lower spark.task.cpus or train.workers"
     yield Finding("barrier slots", slots >= workers, str(slots) if slots >= workers else remedy)
 
@@ -94,8 +94,8 @@ def check_executors(spark: SparkSession, paths: list[UPath]) -> Iterator[Finding
     yield _visibility(probes, paths)
 
 
-def _wait_for_slots(spark: SparkSession, wanted: int) -> int:
-    """Executors join a while after the session starts."""
+def count_slots(spark: SparkSession, wanted: int = 1) -> int:
+    """Tasks that can run at once. Executors join a while after the session starts, so wait for `wanted`."""
     context: Any = spark.sparkContext._jsc
     profile = context.sc().resourceProfileManager().defaultResourceProfile()
     deadline = time.monotonic() + (0 if is_local(spark) else EXECUTOR_WAIT_SECONDS)

@@ -37,7 +37,7 @@ def is_submitted() -> bool:
 
 
 def is_local(spark: SparkSession) -> bool:
-    return _is_local_master(spark.sparkContext.master)
+    return _is_local_master(str(spark.sparkContext.master))
 
 
 def local_cores() -> int:
@@ -121,7 +121,7 @@ def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | No
             # Spark's 200 would cost a small job more in tasks than in work.
             defaults["spark.sql.shuffle.partitions"] = local_cores() + 4 * (input_bytes // SMALL_INPUT_BYTES)
     builder = SparkSession.builder.config(map=defaults | dict(chosen))
-    if any(source and source.table for source in (settings.events, settings.users, settings.items)):
+    if any(source.table for source in settings.sources.values()):
         builder = builder if "spark.sql.catalogImplementation" in chosen else builder.enableHiveSupport()
     return builder.getOrCreate()
 

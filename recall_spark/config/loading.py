@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from recall_spark.config.settings import Section, Settings
+from recall_spark.config.section import Section
+from recall_spark.config.settings import Settings
 from recall_spark.errors import ConfigError, redact
 from recall_spark.storage import locate
 

@@ -4,8 +4,11 @@ import codecs
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from recall_spark.config.methods import EncoderName, LossName
+from recall_spark.config.negatives import Negatives
+from recall_spark.config.section import Section, Share
 from recall_spark.errors import redact
 
 MAX_K = 10_000
@@ -28,20 +31,8 @@ def _known_encoding(name: str) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_without_password)]
-Share = Annotated[float, Field(ge=0, lt=1)]
 ListLength = Annotated[int, Field(ge=1, le=MAX_K)]
-Distribution = Literal["uniform", "word2vec", "log", "ralm"]
-LossName = Literal["bce", "bpr", "hinge", "softmax"]
-EncoderName = Literal["mean", "decay"]
 Layout = Literal["pointwise", "pairwise", "listwise"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    def with_defaults(self, **values: Any) -> Self:
-        """A copy whose unset keys take the given values."""
-        return self.model_copy(update={k: v for k, v in values.items() if getattr(self, k) is None})
 
 
 class Source(Section):
@@ -62,6 +53,10 @@ class Events(Source):
     user: str = "user_id"
     item: str = "item_id"
     time: str = "timestamp"
+    list_separator: Annotated[str, Field(min_length=1)] | None = None
+    only: dict[str, list[str | int]] = {}
+    at_least: dict[str, float] = {}
+    at_most: dict[str, float] = {}
     time_format: str | None = None
     date_partition: str | None = None
     lookback_days: PositiveInt | None = None
@@ -105,23 +100,15 @@ class Windows(Section):
     replay_share: Annotated[float, Field(ge=0, le=1)] = 0.1
 
 
-class Negatives(Section):
-    method: Distribution = "word2vec"
-    pool: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    per_window: Annotated[int, Field(ge=1, le=4_096)] | None = None
-    per_target: Annotated[int, Field(ge=1, le=256)] | None = None
-    fresh: bool = False
-
-
 class Loss(Section):
-    name: LossName = "softmax"
+    name: LossName | None = None
     temperature: PositiveFloat | None = None
     margin: PositiveFloat = 0.2
     log_q: bool = True
 
 
 class Model(Section):
-    encoder: EncoderName = "decay"
+    encoder: EncoderName | None = None
     dimension: Annotated[int, Field(ge=2, le=1_024)] | None = None
     embedding: Annotated[int, Field(ge=2, le=1_024)] | None = None
     history: Annotated[int, Field(ge=1, le=MAX_HISTORY)] | None = None
@@ -130,6 +117,7 @@ class Model(Section):
     item_layers: list[PositiveInt] = []
     activation: Literal["relu", "prelu"] = "relu"
     user_id: bool = False
+    hops: Annotated[int, Field(ge=1, le=8)] = 3
     dropout: Share | None = None
 
 
@@ -200,6 +188,7 @@ class Lock(Section):
 class Settings(Section):
     output: Location
     events: Events
+    impressions: Events | None = None
     users: Features | None = None
     items: Items | None = None
     as_of: date | None = None
@@ -221,13 +210,43 @@ class Settings(Section):
     lock: Lock = Lock()
     spark: dict[str, str | int | float | bool] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _impressions_follow_events(cls, values: Any) -> Any:
+        events, impressions = values.get("events"), values.get("impressions")
+        if isinstance(events, dict) and isinstance(impressions, dict):
+            names = {key: events[key] for key in ("user", "item", "time") if key in events}
+            return values | {"impressions": names | impressions}
+        return values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        self.negatives.choose("losses", "loss.name", self.loss.name)
+        self.negatives.choose("encoders", "model.encoder", self.model.encoder)
+        for name, method in self.negatives.methods.items():
+            if method.needs and getattr(self, method.needs) is None:
+                raise ValueError(f"negatives.method {name!r} needs {method.needs}: set {method.needs}.path")
+        if "same-group" in self.negatives.methods and self.items and self.items.declared is not None:
+            groups = [*(self.items.declared), *(["flags"] if self.items.flags else [])]
+            if not groups or self.negatives.group not in (None, *groups):
+                raise ValueError(f"negatives.group must be one of the items' feature columns, which are {groups}")
         if self.events.lookback_days and self.as_of is None:
             raise ValueError("events.lookback_days counts back from a date: add --as-of")
         if self.train.batch and self.train.batch % self.train.workers:
             raise ValueError("train.batch is shared between ranks, so it must be a multiple of train.workers")
         return self
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """What the job reads. Impressions outnumber clicks, so they are read only for a method that needs them."""
+        is_shown = any(method.needs == "impressions" for method in self.negatives.methods.values())
+        sources = {
+            "events": self.events,
+            "impressions": self.impressions if is_shown else None,
+            "users": self.users,
+            "items": self.items,
+        }
+        return {section: source for section, source in sources.items() if source}
 
     @property
     def period(self) -> tuple[float | None, float | None]:

@@ -57,6 +57,16 @@ class Shop:
             }
         )
 
+    def impressions(self, clicks: pa.Table) -> pa.Table:
+        """With each click, a page of items from its shelf and from anywhere, that one among them."""
+        random, clicked = np.random.default_rng([self.seed, 1]), clicks["item_id"].to_numpy()
+        nearby = (clicked // ITEMS_PER_SHELF * ITEMS_PER_SHELF)[:, None] + random.integers(
+            min(ITEMS_PER_SHELF, self.items), size=(len(clicked), 2)
+        )
+        page = np.column_stack([clicked, nearby, random.integers(self.items, size=(len(clicked), 2))])
+        rows = clicks.take(np.arange(len(clicked)).repeat(page.shape[1]))
+        return rows.set_column(1, "item_id", pa.array(page.ravel()))
+
     def item_table(self) -> pa.Table:
         items = np.arange(self.items)
         categories = items // (ITEMS_PER_SHELF * SHELVES_PER_CATEGORY)
@@ -82,11 +92,18 @@ class Shop:
 
 
 def write_demo(folder: Path, shop: Shop | None = None) -> Path:
-    """Write a shop's three files and a configuration for them, and return the configuration's path."""
+    """Write a shop's files and a configuration for them, and return the configuration's path."""
     shop, inputs = shop or Shop(), folder.absolute() / "generated"
     inputs.mkdir(parents=True, exist_ok=True)
     lines = [f"output = {_quoted(folder.absolute())}"]
-    for section, table in {"events": shop.clicks(), "users": shop.user_table(), "items": shop.item_table()}.items():
+    clicks = shop.clicks()
+    tables = {
+        "events": clicks,
+        "impressions": shop.impressions(clicks),
+        "users": shop.user_table(),
+        "items": shop.item_table(),
+    }
+    for section, table in tables.items():
         pyarrow.csv.write_csv(table, inputs / f"{section}.csv")
         lines += ["", f"[{section}]", f"path = {_quoted(inputs / f'{section}.csv')}"]
     configuration = inputs / "demo.toml"

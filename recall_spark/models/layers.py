@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -39,6 +40,26 @@ class FeatureEmbedding(nn.Module):
         offsets = (filled.cumsum(0) - filled.long())[first_slots]
         pooled = functional.embedding_bag(positions, self.table(tokens), offsets, mode="mean")
         return pooled.view(rows, len(self.field_starts), -1)
+
+
+class ItemEmbedding(nn.Module):
+    """What both towers know of an item: its id's embedding plus one for each feature."""
+
+    codes: Tensor
+
+    def __init__(self, space: FeatureSpace, codes: np.ndarray, width: int) -> None:
+        super().__init__()
+        self.ids = embedding_table(len(codes), width)
+        self.features = FeatureEmbedding(space, width) if space.fields else None
+        self.register_buffer("codes", torch.tensor(codes), persistent=False)
+        # Brings fresh embeddings to unit length, which is what a tower's first layer expects.
+        self.gain = 1 / (INITIAL_SCALE * width**0.5)
+
+    def forward(self, items: Tensor) -> Tensor:
+        embedded = self.ids(items)
+        if self.features is not None:
+            embedded = embedded + self.features(self.codes[items]).sum(1)
+        return embedded * self.gain
 
 
 class Tower(nn.Module):

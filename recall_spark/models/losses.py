@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import relu, softplus
 
 from recall_spark.config.settings import Loss
-from recall_spark.sampling.sampler import Contrast
+from recall_spark.sampling.scene import Contrast
 
 # Low enough to vanish under exp, and finite, so that a fully masked row gives zero and not NaN.
 MASKED = -1e9
@@ -22,7 +22,7 @@ class RankingLoss(nn.Module):
         self.bias = nn.Parameter(torch.zeros(1), requires_grad=settings.name == "bce")
 
     def forward(self, contrast: Contrast) -> Tensor:
-        return getattr(self, self.settings.name)(contrast)
+        return getattr(self, str(self.settings.name))(contrast)
 
     def softmax(self, contrast: Contrast) -> Tensor:
         log_expected = contrast.log_expected if self.settings.log_q else None

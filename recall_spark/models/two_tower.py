@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from recall_spark.models.encoders import build_encoder
-from recall_spark.models.layers import INITIAL_SCALE, FeatureEmbedding, Tower, embedding_table, unit
+from recall_spark.models.layers import FeatureEmbedding, ItemEmbedding, Tower, embedding_table, unit
+from recall_spark.sampling.scene import take
 from recall_spark.tables.manifests import Architecture
 from recall_spark.tables.vocabulary import UNKNOWN
 
@@ -15,7 +16,6 @@ PROFILE_DROPOUT = 0.1
 
 
 class TwoTower(nn.Module):
-    item_codes: Tensor
     unknown_profile: Tensor
 
     def __init__(self, architecture: Architecture, item_codes: np.ndarray) -> None:
@@ -23,13 +23,9 @@ class TwoTower(nn.Module):
         model, items, users = architecture.model, architecture.item_features, architecture.user_features
         assert model.embedding and model.dimension and model.history and model.dropout is not None
         self.reach, self.dropout = model.history, model.dropout
-        # Brings fresh embeddings to unit length, which is what the tower's first layer expects.
-        self.gain = 1 / (INITIAL_SCALE * model.embedding**0.5)
-        self.register_buffer("item_codes", torch.tensor(item_codes), persistent=False)
         self.register_buffer("unknown_profile", torch.tensor(users.unknown(1)), persistent=False)
 
-        self.item_ids = embedding_table(architecture.item_rows, model.embedding)
-        self.item_features = FeatureEmbedding(items, model.embedding) if items.fields else None
+        self.items = ItemEmbedding(items, item_codes, model.embedding)
         self.user_ids = embedding_table(architecture.user_rows, PROFILE_WIDTH) if model.user_id else None
         self.user_features = FeatureEmbedding(users, PROFILE_WIDTH) if users.fields else None
         self.encoder = build_encoder(model)
@@ -41,17 +37,19 @@ class TwoTower(nn.Module):
         self.item_tower = None if is_plain else Tower(model.embedding, model.item_layers, *shape)
 
     def embed_items(self, items: Tensor) -> Tensor:
-        """What both towers know of an item: its id's embedding plus one for each feature."""
-        embedded = self.item_ids(items)
-        if self.item_features is not None:
-            embedded = embedded + self.item_features(self.item_codes[items]).sum(1)
-        return embedded * self.gain
+        return self.items(items)
 
     def item_vectors(self, embedded: Tensor) -> Tensor:
         return unit(embedded) if self.item_tower is None else self.item_tower(embedded)
 
-    def user_vectors(self, history: Tensor, present: Tensor, users: Tensor, profiles: Tensor, wanted: Tensor) -> Tensor:
-        """A vector for each true entry of `wanted`, a mask over the last positions of the embedded history."""
+    def user_vectors(
+        self, embedded: Tensor, history: Tensor, users: Tensor, profiles: Tensor, wanted: Tensor
+    ) -> Tensor:
+        """A vector for each true entry of `wanted`, a mask over the last positions of the history.
+
+        The history holds row numbers of `embedded`, whose row 0 is padding.
+        """
+        present, history = history != 0, take(embedded, history)
         if self.training and self.dropout:
             # One mask for all windows: drawing one each would cost as much as the pooling.
             history = history * nn.functional.dropout(torch.ones_like(history[0]), self.dropout)
@@ -61,11 +59,6 @@ class TwoTower(nn.Module):
             inputs = torch.cat([inputs, *(part[:, None].expand(-1, outputs, -1) for part in profile)], 2)
         return self.user_tower(inputs.flatten(0, 1).index_select(0, wanted.flatten().nonzero()[:, 0]))
 
-    def load_grown(self, earlier: dict[str, Tensor]) -> None:
-        """Take over earlier weights. Rows that the tables have gained since keep their fresh values."""
-        for name, weights in self.state_dict().items():
-            weights[: len(earlier[name])] = earlier[name]
-
     def _embed_profiles(self, users: Tensor, profiles: Tensor) -> list[Tensor]:
         if self.training and self.dropout:
             hidden = torch.rand(len(users), device=users.device) < PROFILE_DROPOUT
@@ -73,7 +66,7 @@ class TwoTower(nn.Module):
             profiles = torch.where(hidden[:, None], self.unknown_profile, profiles)
         parts = []
         if self.user_ids is not None:
-            parts.append(self.user_ids(users) * self.gain)
+            parts.append(self.user_ids(users) * self.items.gain)
         if self.user_features is not None:
-            parts.append(self.user_features(profiles).flatten(1) * self.gain)
+            parts.append(self.user_features(profiles).flatten(1) * self.items.gain)
         return parts

@@ -16,7 +16,8 @@ def judge(trial: Trial, champions_own: Trial | None, gate: Gate) -> Verdict:
     """`champions_own` is the trial that the champion passed on its own night."""
     model, popular, champion = trial.model, trial.over_popular, trial.over_champion
     hit = f"Hit@{trial.k}"
-    faults, notes = [], []
+    faults: list[str] = []
+    notes: list[str] = []
 
     def trails(lead: Comparison) -> bool:
         return lead.mean + _noise(lead, gate) < -gate.tolerance * (model.mean - lead.mean)

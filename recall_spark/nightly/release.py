@@ -2,6 +2,8 @@
 
 import logging
 
+from upath import UPath
+
 from recall_spark.config.loading import public_settings
 from recall_spark.errors import RecallError
 from recall_spark.nightly.checks import is_backfill
@@ -12,7 +14,7 @@ from recall_spark.nightly.retention import prune
 from recall_spark.nightly.stages import recipe
 from recall_spark.prepare.flat import flat_folder
 from recall_spark.publishing.version import Version
-from recall_spark.tables.catalogue import FILENAME
+from recall_spark.tables.layout import ITEMS
 from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Stage, Training
 
 log = logging.getLogger(__name__)
@@ -97,11 +99,11 @@ def account(job: Job, **more_seconds: float) -> Result:
         Evaluation.find(job.run.root),
     )
     seconds = {name: done.seconds for name, kind in STAGES.items() if (done := kind.find(job.run.root))} | more_seconds
-    tables = {
-        "items": job.data.root / FILENAME,
+    tables: dict[str, UPath] = {
+        "items": job.data.root / ITEMS,
         "users": job.data.users,
         "windows": job.data.windows(prepared.windows).table,
-        **{layout: flat_folder(job.settings, job.data, layout) for layout in job.settings.export.layouts},
+        **{str(layout): flat_folder(job.settings, job.data, layout) for layout in job.settings.export.layouts},
     }
     return Result(
         run=str(job.run.root),

@@ -12,16 +12,17 @@ from recall_spark.config.loading import parse_settings
 from recall_spark.config.settings import Settings
 from recall_spark.nightly.checks import check_past
 from recall_spark.nightly.job import Job
+from recall_spark.nightly.mining import find_miner
 from recall_spark.nightly.records import Recommended
 from recall_spark.nightly.start import choose_start
 from recall_spark.prepare.dataset import Earlier, write_dataset
 from recall_spark.prepare.flat import flat_folder, write_flat
-from recall_spark.prepare.windows import windows_name, write_windows
+from recall_spark.prepare.windows import ensure_windows
 from recall_spark.scoring.evaluation import evaluate_model
 from recall_spark.scoring.indexing import write_indexes
 from recall_spark.scoring.recommendations import recommend_to
 from recall_spark.storage import remove
-from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Stage, Training, WindowTables
+from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Stage, Training
 from recall_spark.training.plan import Plan
 from recall_spark.training.stage import train_model
 
@@ -59,9 +60,8 @@ def prepare(job: Job) -> Prepared:
     check_past(job.settings, dataset)
     recipe, is_warm, reason = choose_start(job.settings, dataset, champion)
     log.info("prepare: %s", reason)
-    folder = job.data.windows(windows_name(recipe, is_warm))
-    if not WindowTables.find(folder.root):
-        write_windows(job.spark, recipe, job.data, dataset, is_warm, folder).write(folder.root)
+    miner = find_miner(job.spark, recipe, job.data, champion, job.registry.fetch)
+    folder = ensure_windows(job.spark, recipe, job.data, is_warm, miner)
     return Prepared(recipe=recipe.model_dump(include=DERIVED), warm_start=is_warm, windows=folder.root.name)
 
 
@@ -76,10 +76,7 @@ def train(job: Job) -> Training:
     prepared = Prepared.read(job.run.root)
     windows = job.data.windows(prepared.windows)
     warm_start = job.champion.run.model if prepared.warm_start and job.champion else None
-    rows = WindowTables.read(windows.root).rows
-    return train_model(
-        job.spark, Plan(recipe(job), Dataset.read(job.data.root), rows, job.data, windows, job.run, warm_start)
-    )
+    return train_model(job.spark, Plan.of(recipe(job), job.data, windows, job.run, warm_start))
 
 
 @stage(Evaluation)

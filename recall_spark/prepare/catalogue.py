@@ -23,17 +23,18 @@ def count_items(histories: DataFrame) -> DataFrame:
 
 
 def build_catalogue(
-    counts: pa.Table, listing: pa.Table | None, space: FeatureSpace, earlier: Catalogue | None
+    counts: list[pa.Table], listing: pa.Table | None, space: FeatureSpace, earlier: Catalogue | None
 ) -> Catalogue:
-    """Extend the earlier items with those that were clicked or that the item table lists."""
-    offered = [counts["item_id"], *([listing["id"]] if listing else [])]
+    """Extend the earlier items with those that were counted or that the item table lists."""
+    offered = [*(table["item_id"] for table in counts), *([listing["id"]] if listing else [])]
     vocabulary = (earlier.vocabulary if earlier else Vocabulary()).extended(
         pa.concat_arrays([ids.combine_chunks() for ids in offered])
     )
-    size = len(vocabulary)
-    columns = {name: np.zeros(size, np.int64) for name in COUNTS.values()}
-    for name, column in columns.items():
-        column[vocabulary.encode(counts["item_id"])] = counts[name].to_numpy()
+    size, columns = len(vocabulary), {}
+    for counted in counts:
+        for name in counted.column_names[1:]:
+            columns[name] = np.zeros(size, np.int64)
+            columns[name][vocabulary.encode(counted["item_id"])] = counted[name].to_numpy()
 
     listed, was_listed, codes, titles = (
         np.zeros(size, bool),

@@ -13,6 +13,7 @@ from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
 from recall_spark.prepare.events import BUCKETS
 from recall_spark.prepare.features import FeatureTable, fit_features
+from recall_spark.prepare.impressions import count_impressions, line_up
 from recall_spark.prepare.inputs import Inputs
 from recall_spark.prepare.split import Cutoffs, choose_cutoffs, count_times, events_before, mark_split
 from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
@@ -39,7 +40,7 @@ def write_dataset(
 ) -> Dataset:
     before = earlier.dataset if earlier else None
     rival = _rival(inputs, split, before)
-    histories = inputs.histories.where(F.size("items") > 0)
+    histories = inputs.events.histories.where(F.size("items") > 0)
     cutoffs = _cutoffs(histories, inputs, split, before, rival) if split.method == "time" else None
     histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
     everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
@@ -56,10 +57,14 @@ def write_dataset(
     if inputs.items and listing:
         known = before.item_features if before else FeatureSpace()
         item_features = fit_features("items", listing["features"].combine_chunks(), inputs.items.source, known)
-    counts = count_items(histories).toArrow()
+    counts = [count_items(histories).toArrow()]
+    if inputs.impressions:
+        counts.append(count_impressions(inputs.impressions.histories, histories, cutoffs).toArrow())
     earlier_items = Catalogue.read(earlier.folder.root) if earlier else None
     catalogue = build_catalogue(counts, listing, item_features, earlier_items)
     catalogue.write(folder.root)
+    if inputs.impressions:
+        write_parquet(line_up(inputs.impressions.histories, histories, catalogue.vocabulary), folder.exposures)
 
     user_features = _fit_profiles(inputs.users, before.user_features if before else FeatureSpace())
     profiles = inputs.users.frame if inputs.users and user_features.fields else None
@@ -75,7 +80,7 @@ def write_dataset(
     return Dataset(
         log=inputs.log,
         split=split,
-        items=len(counts),
+        items=len(counts[0]),
         item_rows=len(catalogue),
         user_rows=firsts[-1],
         events=dict(zip(SEGMENTS, totals.tolist(), strict=True)),

@@ -6,7 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from recall_spark.config.settings import Events, Settings
+from recall_spark.config.settings import Events
 from recall_spark.errors import InputError
 from recall_spark.prepare.sources import UNDECODABLE, Rows
 
@@ -15,14 +15,15 @@ BUCKETS = 4_096
 UNITS_PER_SECOND = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 
 
-def select_events(rows: Rows, settings: Settings, many_files: bool) -> DataFrame:
+def select_events(rows: Rows, events: Events, period: tuple[float | None, float | None], many_files: bool) -> DataFrame:
     """The rows of the job's period, each with its place in the source and its `problem`, if it has one."""
-    events, (start, end) = settings.events, settings.period
-    frame = rows.frame
+    start, end = period
+    frame = rows.frame.where(_is_wanted(rows, events))
     if events.date_partition:
         frame = frame.where(_in_period(rows.column(events.date_partition), start, end))
+    rows = Rows(frame, rows.names).one_row_for_each(events.item, events.list_separator)
     given = [rows.column(name).cast("string") for name in (events.user, events.item, events.time)]
-    frame = frame.select(
+    frame = rows.frame.select(
         rows.id(events.user).alias("user_id"),
         rows.id(events.item).alias("item_id"),
         _seconds(rows, events).alias("time"),
@@ -83,6 +84,17 @@ def bucket() -> Column:
 def digest(row_hash: Column) -> Column:
     """A fingerprint of a set of rows, whatever their order."""
     return F.coalesce(F.sum(row_hash.cast("decimal(38, 0)")).cast("string"), F.lit(""))
+
+
+def _is_wanted(rows: Rows, events: Events) -> Column:
+    wanted = F.lit(True)
+    for name, values in events.only.items():
+        wanted &= F.trim(rows.column(name).cast("string")).isin([str(value) for value in values])
+    for name, least in events.at_least.items():
+        wanted &= rows.column(name).try_cast("double") >= least
+    for name, most in events.at_most.items():
+        wanted &= rows.column(name).try_cast("double") <= most
+    return wanted
 
 
 def _seconds(rows: Rows, events: Events) -> Column:

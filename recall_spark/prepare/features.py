@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 from recall_spark.config.settings import Features
 from recall_spark.errors import InputError
 from recall_spark.prepare.events import digest
-from recall_spark.prepare.sources import UNDECODABLE, Rows, union
+from recall_spark.prepare.sources import UNDECODABLE, Rows
 from recall_spark.tables.features import FeatureField, FeatureSpace, Kind, to_numbers
 
 log = logging.getLogger(__name__)
@@ -50,9 +50,8 @@ def select_features(rows: Rows, source: Features, key: str, title: str | None) -
     )
 
 
-def check_features(section: str, source: Features, parts: list[DataFrame]) -> FeatureTable:
-    """Merge repeated rows, and refuse an id with two different ones, which a join would multiply."""
-    frame = union(parts).where(F.col("id").isNotNull()).distinct().persist()
+def check_features(section: str, source: Features, frame: DataFrame) -> FeatureTable:
+    """Refuse an id with two different rows, since a join would multiply its events."""
     found = (
         frame.groupBy("id")
         .agg(F.count("*").alias("rows"), F.max(F.xxhash64("id", "title", F.to_json("features"))).alias("hash"))

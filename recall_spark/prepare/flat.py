@@ -11,12 +11,13 @@ from upath import UPath
 from recall_spark.cluster.tasks import read_users, write_parquet
 from recall_spark.config.loading import fingerprint
 from recall_spark.config.settings import Layout, Settings
-from recall_spark.prepare.windows import Cutter
-from recall_spark.sampling.distributions import segment_probabilities
+from recall_spark.prepare.cutting import Cutter
+from recall_spark.prepare.negatives import FromDistribution
+from recall_spark.sampling.distributions import DISTRIBUTIONS, segment_probabilities
 from recall_spark.sampling.draws import Urn
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.layout import DatasetFolder
-from recall_spark.tables.ragged import Ragged, to_lists
+from recall_spark.tables.ragged import to_lists
 from recall_spark.tables.vocabulary import PADDING
 
 ITEM = "struct<item: int, features: array<int>>"
@@ -27,21 +28,21 @@ SCHEMA = (
 CONTEXT = ("user_id", "user", "profile", "history", "history_features")
 
 
-def cut_examples(users: DataFrame, cutter: Cutter, urn: Urn, item_codes: np.ndarray) -> DataFrame:
+def cut_examples(users: DataFrame, cutter: Cutter, drawer: FromDistribution, item_codes: np.ndarray) -> DataFrame:
     """One row for each training target."""
-    shared = users.sparkSession.sparkContext.broadcast((urn, item_codes))
+    shared = users.sparkSession.sparkContext.broadcast((drawer, item_codes))
 
     def cut(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        urn, codes = shared.value
+        drawer, codes = shared.value
 
         def described(items: np.ndarray) -> pa.Array:
             return pa.StructArray.from_arrays([items, to_lists(codes[items])], ["item", "features"])
 
         for batch in batches:
             ends = batch["validation_start"].to_numpy()
-            histories = Ragged.from_arrow(batch["items"]).between(0, ends)
-            for windows in cutter.cut(batch["user"].to_numpy(), histories, np.zeros_like(ends), urn):
-                history, drawn = windows.items[:, :-1], windows.negatives != PADDING
+            for windows in cutter.cut(batch, np.zeros_like(ends), ends):
+                history, negatives = windows.items[:, :-1], drawer(windows)
+                drawn = negatives != PADDING
                 offsets = np.append(0, drawn.sum(1).cumsum()).astype(np.int32)
                 yield pa.record_batch(
                     {
@@ -49,7 +50,7 @@ def cut_examples(users: DataFrame, cutter: Cutter, urn: Urn, item_codes: np.ndar
                         "history": to_lists(history),
                         "history_features": to_lists(codes[history]),
                         "positive": described(np.ascontiguousarray(windows.items[:, -1])),
-                        "negatives": pa.ListArray.from_arrays(offsets, described(windows.negatives[drawn])),
+                        "negatives": pa.ListArray.from_arrays(offsets, described(negatives[drawn])),
                     }
                 )
 
@@ -74,13 +75,18 @@ def lay_out(examples: DataFrame, layout: Layout) -> DataFrame:
 def flat_folder(settings: Settings, source: DatasetFolder, layout: Layout) -> UPath:
     export = settings.export
     return source.export(
-        f"{layout}-{fingerprint(settings.seed, settings.negatives.method, export.history, export.negatives)}"
+        f"{layout}-{fingerprint(settings.seed, _distribution(settings), export.history, export.negatives)}"
     )
 
 
 def write_flat(spark: SparkSession, settings: Settings, source: DatasetFolder, layout: Layout) -> None:
     catalogue = Catalogue.read(source.root)
-    cutter = Cutter(1, settings.export.history, settings.export.negatives, settings.seed)
-    urn = Urn(segment_probabilities(settings.negatives.method, catalogue, "train"))
-    examples = cut_examples(read_users(spark, source), cutter, urn, catalogue.column("features"))
+    cutter, name = Cutter(1, settings.export.history, settings.seed), _distribution(settings)
+    drawer = FromDistribution(name, Urn(segment_probabilities(name, catalogue, "train")), settings.export.negatives)
+    examples = cut_examples(read_users(spark, source), cutter, drawer, catalogue.column("features"))
     write_parquet(lay_out(examples, layout), flat_folder(settings, source, layout))
+
+
+def _distribution(settings: Settings) -> str:
+    """A method that needs a model or a batch cannot be written down beforehand."""
+    return next((name for name in settings.negatives.tables if name in DISTRIBUTIONS), "word2vec")

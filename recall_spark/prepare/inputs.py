@@ -1,6 +1,7 @@
 """Everything that the job reads, scanned once and fingerprinted by content."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from pyspark import StorageLevel
@@ -28,59 +29,86 @@ REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Log:
     histories: DataFrame
-    log: LogSummary
+    summary: LogSummary
+
+
+@dataclass(frozen=True)
+class Inputs:
+    events: Log
+    impressions: Log | None
     users: FeatureTable | None
     items: FeatureTable | None
 
     @property
+    def log(self) -> LogSummary:
+        return self.events.summary
+
+    @property
     def digest(self) -> list[str | None]:
-        tables = [table.digest if table else None for table in (self.users, self.items)]
-        return [self.log.digest, self.log.user_id_type, self.log.item_id_type, *tables]
+        others = (self.impressions.summary if self.impressions else None, self.users, self.items)
+        return [
+            self.log.digest,
+            self.log.user_id_type,
+            self.log.item_id_type,
+            *(each.digest if each else None for each in others),
+        ]
 
     def release(self) -> None:
-        for frame in (self.histories, *(table.frame for table in (self.users, self.items) if table)):
+        """Give the cached rows' memory back."""
+        logs = (each.histories for each in (self.events, self.impressions) if each)
+        for frame in (*logs, *(table.frame for table in (self.users, self.items) if table)):
             frame.unpersist()
 
 
 def find_inputs(settings: Settings) -> dict[str, Files | None]:
     """Each source's files, or None for a Spark table."""
-    sources: dict[str, Source | None] = {"events": settings.events, "users": settings.users, "items": settings.items}
     return {
         section: find_files(section, source, _needed(source, settings.events)) if source.path else None
-        for section, source in sources.items()
-        if source
+        for section, source in settings.sources.items()
     }
 
 
 def read_inputs(spark: SparkSession, settings: Settings, files: dict[str, Files | None], rejects: UPath) -> Inputs:
-    source, event_files = settings.events, files["events"]
-    parts = read_source(spark, source, event_files, _needed(source, source))
-    users, items = (
-        _read_features(spark, section, table, source, files[section]) if table else None
-        for section, table in (("users", settings.users), ("items", settings.items))
-    )
-    many_files = event_files is None or len(event_files.paths) > 1
-    events = union([select_events(part, settings, many_files) for part in parts])
+    # What is cached is dropped on a failure too, or Spark would answer the corrected input with the old rows.
+    with ExitStack() as on_failure:
+        users, items = (
+            _read_features(spark, section, table, settings.events, files[section], on_failure) if table else None
+            for section, table in (("users", settings.users), ("items", settings.items))
+        )
+        events, impressions = (
+            _read_log(spark, settings, source, files[section], rejects / section, on_failure)
+            if source and section in files
+            else None
+            for section, source in (("events", settings.events), ("impressions", settings.impressions))
+        )
+        assert events
+        on_failure.pop_all()
+    return Inputs(events, impressions, users, items)
+
+
+def _read_log(
+    spark: SparkSession, settings: Settings, source: Events, files: Files | None, rejects: UPath, on_failure: ExitStack
+) -> Log:
+    parts = read_source(spark, source, files, _needed(source, source))
+    many_files = files is None or len(files.paths) > 1
+    events = union([select_events(part, source, settings.period, many_files) for part in parts])
     partitions = (
-        partitions_for(spark, event_files.bytes / BYTES_PER_EVENT)
-        if event_files
+        partitions_for(spark, files.bytes / BYTES_PER_EVENT)
+        if files
         else int(str(spark.conf.get("spark.sql.shuffle.partitions")))
     )
     histories = group_histories(events, partitions).persist(StorageLevel.DISK_ONLY)
-    try:
-        found = summarise(histories).collect()[0]
-        if found.rejected:
-            _report_rejected(events, found.rejected, found.events, source, rejects)
-        if not found.events:
-            period = f" in the period before {settings.as_of}" if settings.as_of else ""
-            raise InputError(f"the input is empty: {source.path or source.table} has no events{period}")
-    except BaseException:
-        histories.unpersist()
-        raise
+    on_failure.callback(histories.unpersist)
+    found = summarise(histories).collect()[0]
+    if found.rejected:
+        _report_rejected(events, found.rejected, found.events, source, rejects)
+    if not found.events:
+        period = f" in the period before {settings.as_of}" if settings.as_of else ""
+        raise InputError(f"the input is empty: {source.path or source.table} has no events{period}")
     id_types = {"user_id_type": parts[0].id_type(source.user), "item_id_type": parts[0].id_type(source.item)}
-    return Inputs(histories, LogSummary(**found.asDict(), **id_types), users, items)
+    return Log(histories, LogSummary(**found.asDict(), **id_types))
 
 
 def _key(table: Features, events: Events) -> str:
@@ -91,17 +119,29 @@ def _needed(source: Source, events: Events) -> list[str]:
     if isinstance(source, Features):
         names = [_key(source, events), getattr(source, "title", None), *(source.declared or [])]
     else:
-        names = [events.user, events.item, events.time, events.date_partition]
+        assert isinstance(source, Events)
+        names = [
+            source.user,
+            source.item,
+            source.time,
+            source.date_partition,
+            *source.only,
+            *source.at_least,
+            *source.at_most,
+        ]
     return [name for name in names if name]
 
 
 def _read_features(
-    spark: SparkSession, section: str, source: Features, events: Events, files: Files | None
+    spark: SparkSession, section: str, source: Features, events: Events, files: Files | None, on_failure: ExitStack
 ) -> FeatureTable:
     # Descriptions hold line breaks, and these files are small enough to be read unsplit.
     parts = read_source(spark, source, files, _needed(source, events), multiline=True)
     key, title = _key(source, events), getattr(source, "title", None)
-    return check_features(section, source, [select_features(part, source, key, title) for part in parts])
+    rows = union([select_features(part, source, key, title) for part in parts])
+    frame = rows.where(F.col("id").isNotNull()).distinct().persist()
+    on_failure.callback(frame.unpersist)
+    return check_features(section, source, frame)
 
 
 def _report_rejected(events: DataFrame, rejected: int, accepted: int, source: Events, folder: UPath) -> None:

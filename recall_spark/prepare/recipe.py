@@ -15,7 +15,9 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
     targets = max(dataset.events["train"] - dataset.log.users, users)
     is_sparse = targets < 150 * dataset.items
 
-    model = settings.model
+    choose = settings.negatives.choose
+    model = settings.model.with_defaults(encoder=choose("encoders", "model.encoder", None))
+    is_graph = model.encoder == "lightgcn"
     if inherited:
         model = model.with_defaults(**inherited.model_dump(include={"dimension", "embedding", "history"}))
     model = model.with_defaults(
@@ -26,6 +28,9 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
 
     targets_per_window = targets / (targets / windows.length + users / 2 * (1 - 1 / windows.length))
     targets_per_step = min(max(targets / 100, 64), max(1_024, min(targets / 5_000, 4_096)))
+    if is_graph:
+        # Each step spreads over the whole graph, whatever the batch.
+        targets_per_step = max(targets_per_step, min(targets / 50, 65_536))
     rows = _power_of_two(targets_per_step / targets_per_window / 1.4, 1, 4_096)
     train = settings.train.with_defaults(
         batch=settings.train.workers * math.ceil(rows / settings.train.workers),
@@ -41,8 +46,10 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
             "model": model.with_defaults(embedding=model.dimension),
             "windows": windows,
             "train": train,
-            "negatives": negatives.with_defaults(per_window=max(lent, 16)),
-            "loss": settings.loss.with_defaults(temperature=0.1),
+            "negatives": negatives.with_defaults(
+                per_window=max(lent, 64 if {"srns", "mixgcf"} & negatives.weights.keys() else 16)
+            ),
+            "loss": settings.loss.with_defaults(name=choose("losses", "loss.name", None), temperature=0.1),
         }
     )
 

@@ -33,8 +33,18 @@ class Rows:
     def type(self, name: str) -> T.DataType:
         return self._field(name).dataType
 
+    def one_row_for_each(self, name: str, separator: str | None) -> "Rows":
+        """Where a column holds lists, or text with a separator, one row for each of their values."""
+        column = self.column(name)
+        if not isinstance(self.type(name), T.ArrayType):
+            if separator is None:
+                return self
+            column = F.split(column.cast("string"), f"\\Q{separator}\\E")
+        return Rows(self.frame.withColumn(self._field(name).name, F.explode(column)), self.names)
+
     def id_type(self, name: str) -> IdType:
         kind = self.type(name)
+        kind = kind.elementType if isinstance(kind, T.ArrayType) else kind
         if isinstance(kind, T.IntegralType | T.FloatType | T.DoubleType):
             return "int" if isinstance(kind, T.IntegerType) else "bigint"
         return "string"

@@ -31,7 +31,7 @@ def _load_pyfunc(path: str) -> PyfuncRecommender:
 
 def _as_frame(model_input: Any) -> pd.DataFrame:
     if isinstance(model_input, dict) and not _is_list(model_input.get("user_id")):
-        history = model_input.get("history")
+        history = model_input.get("history", [])
         if not (_is_list(history) and any(map(_is_list, history))):
             model_input = [model_input]
     try:

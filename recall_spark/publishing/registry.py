@@ -5,10 +5,13 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
 from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, Param, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
@@ -102,6 +105,14 @@ class Registry:
             self._client.log_artifacts(run.info.run_id, str(bundle), ARTIFACT)
             source, tags = f"{run.info.artifact_uri}/{ARTIFACT}", {FOLDER_TAG: folder, TOKEN_TAG: token}
             return self._describe(self._client.create_model_version(self.model, source, run.info.run_id, tags))
+
+    @contextmanager
+    def fetch(self, uri: str) -> Iterator[Path]:
+        """A temporary local copy of any model that MLflow can name."""
+        with TemporaryDirectory() as scratch:
+            with self._explained():
+                folder = download_artifacts(uri, dst_path=scratch, tracking_uri=self._uri, registry_uri=self._uri)
+            yield Path(folder)
 
     def crown(self, version: Version, predecessor: Version | None) -> None:
         with self._explained():

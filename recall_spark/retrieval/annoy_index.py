@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Final
 
 import numpy as np
 from annoy import AnnoyIndex
@@ -18,7 +19,7 @@ from recall_spark.tables.vocabulary import PADDING
 
 INDEX = "items.ann"
 # On unit vectors this ranks as the inner product does, and Annoy's own "dot" has poor recall.
-METRIC = "angular"
+METRIC: Final = "angular"
 GROWTH = 1.4
 
 

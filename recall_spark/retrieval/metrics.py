@@ -13,7 +13,7 @@ def ranking_metrics(items: np.ndarray, targets: Ragged, cutoffs: Iterable[int]) 
     hits = relevant.contains(np.arange(len(items))[:, None], items)
     wanted = relevant.sizes
     discounts = 1 / np.log2(np.arange(items.shape[1]) + 2)
-    metrics = {}
+    metrics: dict[str, np.ndarray] = {}
     for k in cutoffs:
         top = hits[:, :k]
         found = top.sum(1)

@@ -14,8 +14,7 @@ from recall_spark.config.settings import MAX_K
 from recall_spark.errors import InputError
 from recall_spark.retrieval.retriever import Retriever
 from recall_spark.retrieval.towers import Queries
-from recall_spark.storage import parquet_files
-from recall_spark.tables.catalogue import read_table
+from recall_spark.tables.catalogue import read_folder
 from recall_spark.tables.ragged import Ragged
 from recall_spark.tables.vocabulary import FIRST_ID, UNKNOWN, Vocabulary
 
@@ -81,8 +80,7 @@ class Recommender:
 
     @cached_property
     def _users(self) -> tuple[Vocabulary, Queries]:
-        columns = ["user_id", "user", "items", "profile"]
-        table = pa.concat_tables(read_table(file, columns) for file in parquet_files(self._users_folder))
+        table = read_folder(self._users_folder, ["user_id", "user", "items", "profile"])
         return Vocabulary(table["user_id"]), Queries.from_users(table)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from recall_spark.models.two_tower import TwoTower
+from recall_spark.models.building import build_towers
 from recall_spark.retrieval import towers
 from recall_spark.retrieval.annoy_index import AnnoySearch
 from recall_spark.retrieval.exact import ExactSearch, MostPopular, Ranking
@@ -27,7 +27,7 @@ class Retriever:
         self.card = ModelCard.read(folder)
         self.catalogue = Catalogue.read(folder)
         self.eligible = self.catalogue.column("eligible")
-        self.model = TwoTower(self.card.architecture, self.catalogue.column("features"))
+        self.model = build_towers(self.card.architecture, self.catalogue.column("features"))
         self.model.load_state_dict(towers.read_weights(folder))
         self.model.eval()
 

@@ -8,12 +8,12 @@ import safetensors.torch
 import torch
 from upath import UPath
 
-from recall_spark.models.two_tower import TwoTower
+from recall_spark.models.building import AnyTowers
 from recall_spark.storage import write_atomically
+from recall_spark.tables.layout import WEIGHTS
 from recall_spark.tables.ragged import Ragged, enumerate_counts, to_matrix
 from recall_spark.tables.vocabulary import PADDING
 
-WEIGHTS = "weights.safetensors"
 ITEMS_AT_ONCE = 65_536
 POSITIONS_AT_ONCE = 65_536
 
@@ -62,29 +62,29 @@ class Queries:
 
 
 @torch.no_grad()
-def item_vectors(model: TwoTower) -> np.ndarray:
-    items = torch.arange(len(model.item_codes), device=model.item_codes.device)
+def item_vectors(model: AnyTowers) -> np.ndarray:
+    items = torch.arange(len(model.items.codes), device=model.items.codes.device)
     parts = [model.item_vectors(model.embed_items(part)) for part in items.split(ITEMS_AT_ONCE)]
     return torch.cat(parts).cpu().numpy()
 
 
 @torch.no_grad()
-def user_vectors(model: TwoTower, queries: Queries) -> np.ndarray:
+def user_vectors(model: AnyTowers, queries: Queries) -> np.ndarray:
     parts, step = [], max(1, POSITIONS_AT_ONCE // model.reach)
     for start in range(0, len(queries), step):
         part = queries[start : start + step]
+        width = min(model.reach, part.histories.lengths.max(initial=1))
         history, users, profiles = (
-            torch.tensor(array, device=model.item_codes.device)
-            for array in (part.histories.last(model.reach), part.users, part.profiles)
+            torch.tensor(array, device=model.items.codes.device)
+            for array in (part.histories.last(width), part.users, part.profiles)
         )
-        items, positions = history.unique(return_inverse=True)
-        embedded = torch.nn.functional.embedding(positions, model.embed_items(items))
+        items, places = torch.nn.functional.pad(history, (1, 0), value=PADDING).unique(return_inverse=True)
         latest = torch.ones_like(history[:, :1], dtype=torch.bool)
-        parts.append(model.user_vectors(embedded, history != PADDING, users, profiles, latest))
+        parts.append(model.user_vectors(model.embed_items(items), places[:, 1:], users, profiles, latest))
     return torch.cat(parts).cpu().numpy()
 
 
-def write_weights(model: TwoTower, folder: UPath) -> None:
+def write_weights(model: AnyTowers, folder: UPath) -> None:
     write_atomically(folder / WEIGHTS, safetensors.torch.save(model.state_dict()))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from recall_spark.tables.catalogue import Catalogue
-from recall_spark.tables.layout import COUNTS
+from recall_spark.tables.layout import COUNTS, IMPRESSIONS
 from recall_spark.tables.manifests import Segment
 
 
@@ -33,4 +33,7 @@ def probabilities(name: str, counts: np.ndarray, listed: np.ndarray) -> np.ndarr
 
 def segment_probabilities(name: str, catalogue: Catalogue, segment: Segment) -> np.ndarray:
     """A distribution that knows of no event later than the segment being trained on."""
+    if name == "exposure-random":
+        shown = catalogue.column(IMPRESSIONS[segment])
+        return shown / shown.sum() if shown.any() else segment_probabilities("uniform", catalogue, segment)
     return probabilities(name, catalogue.column(COUNTS[segment]), catalogue.column("listed"))

@@ -1,48 +1,94 @@
-"""Negatives from a popularity distribution: those that Spark drew, or fresh ones each step."""
+"""Negatives from a distribution over the whole catalogue: those that Spark drew, or fresh ones each step."""
 
 import math
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
+from torch import Tensor
 
 from recall_spark.sampling.distributions import segment_probabilities
 from recall_spark.sampling.draws import Urn
-from recall_spark.sampling.sampler import Batch, Candidates, Sampler
+from recall_spark.sampling.sampler import Sampler, Setup
+from recall_spark.sampling.scene import Batch, Candidates
+from recall_spark.tables.catalogue import read_table
+from recall_spark.tables.layout import negatives_column
 from recall_spark.tables.manifests import Segment
 
 
-class Stored(Sampler):
-    def begin_epoch(self, segment: Segment) -> None:
-        draws = self.setup.draws(segment)
-        self.log_q = (draws.clamp(min=1) / draws.sum()).log()
+class Stored:
+    """One column of the training table as a source of negatives, with the share that each item has in it."""
 
-    def propose(self, batch: Batch) -> Candidates:
-        stored, peers = batch.columns["negatives"], self.setup.peers
-        assert self.settings.pool
-        if self.settings.per_target:
-            columns = torch.randint(stored.shape[1], (len(batch.targets), self.settings.per_target))
-            items = stored[batch.windows[:, None], columns]
-        else:
-            # Each window lends a few of its negatives, and others in other steps.
-            lent = min(math.ceil(self.settings.pool / len(stored) / peers.size), stored.shape[1])
-            columns = np.random.default_rng(batch.step).permutation(stored.shape[1])[:lent]
-            items = peers.gather(stored[:, columns].flatten())
-        return Candidates(items, self.log_q[items] + math.log(items.shape[-1]))
+    def __init__(self, table: str, setup: Setup, segment: Segment) -> None:
+        self.table, self._peers = table, setup.peers
+        drawn = read_table(setup.windows.draws).filter((pc.field("segment") == segment) & (pc.field("table") == table))
+        counts = np.bincount(drawn["item"].to_numpy(), drawn["count"].to_numpy(), len(setup.catalogue))
+        self.q = torch.tensor(counts / counts.sum(), dtype=torch.float32, device=setup.peers.device)
 
+    def column(self, batch: Batch) -> Tensor:
+        if self.table == "targets":
+            return batch.items[:, -batch.length :] * batch.is_target
+        return batch.columns[negatives_column(self.table)]
 
-class Fresh(Sampler):
-    def begin_epoch(self, segment: Segment) -> None:
-        q = segment_probabilities(self.settings.method, self.setup.catalogue, segment)
-        self.urn = Urn(q)
-        self.log_q = torch.tensor(q, dtype=torch.float32, device=self.setup.peers.device).log()
-
-    def propose(self, batch: Batch) -> Candidates:
-        assert self.settings.pool
-        # Every rank draws the same pool, as it would hold the same stored one.
-        random = np.random.default_rng([self.setup.settings.seed, batch.step])
-        per_target = self.settings.per_target
-        chances = (
-            torch.rand(len(batch.targets), per_target).numpy() if per_target else random.random(self.settings.pool)
+    def pool(self, batch: Batch, size: int) -> Tensor:
+        """Every rank's windows lend a few of their negatives to all, and others in other steps."""
+        stored = self.column(batch)
+        lent = min(math.ceil(size / len(stored) / self._peers.size), stored.shape[1])
+        return self._peers.gather(
+            stored[:, np.random.default_rng(batch.step).permutation(stored.shape[1])[:lent]].flatten()
         )
-        items = torch.tensor(self.urn.draw(chances), device=self.log_q.device)
-        return Candidates(items, self.log_q[items] + math.log(items.shape[-1]))
+
+    def own(self, batch: Batch, count: int) -> Tensor:
+        """[targets, count] from each target's own window."""
+        stored = self.column(batch)
+        return stored[
+            batch.windows[:, None], torch.randint(stored.shape[1], (len(batch.windows), count), device=stored.device)
+        ]
+
+
+class Fresh:
+    """A distribution drawn from in the loop. Its draws do not avoid the user's own items; masking does."""
+
+    def __init__(self, distribution: str, setup: Setup, segment: Segment) -> None:
+        q = segment_probabilities(distribution, setup.catalogue, segment)
+        self._urn, self._seed = Urn(q), setup.settings.seed
+        self.q = torch.tensor(q, dtype=torch.float32, device=setup.peers.device)
+
+    def pool(self, batch: Batch, size: int) -> Tensor:
+        """The same on every rank."""
+        return self._draw(np.random.default_rng([self._seed, batch.step]).random(size))
+
+    def own(self, batch: Batch, count: int) -> Tensor:
+        return self._draw(torch.rand(len(batch.windows), count, dtype=torch.float64).numpy())
+
+    def _draw(self, chances: np.ndarray) -> Tensor:
+        return torch.tensor(self._urn.draw(chances), dtype=torch.long, device=self.q.device)
+
+
+class Popularity(Sampler):
+    distribution: str | None = None
+    """The method's own name, unless a subclass says otherwise."""
+
+    def begin_epoch(self, segment: Segment, epoch: int) -> None:
+        self.source = (Fresh if self.settings.fresh else Stored)(self.distribution or self.name, self.setup, segment)
+
+    def propose(self, batch: Batch) -> Candidates:
+        assert self.settings.pool
+        count = self.settings.per_target
+        items = self.source.own(batch, count) if count else self.source.pool(batch, self.settings.pool)
+        return Candidates(items, log_expected(self.source.q[items] * items.shape[-1]))
+
+
+class UniformPool(Popularity):
+    """The base of samplers that choose from a shared pool of uniform candidates."""
+
+    distribution = "uniform"
+
+    def propose(self, batch: Batch) -> Candidates:
+        assert self.settings.pool
+        items = self.source.pool(batch, self.settings.pool)
+        return Candidates(items, log_expected(self.source.q[items] * len(items)))
+
+
+def log_expected(expected: Tensor) -> Tensor:
+    return expected.clamp(min=1e-30).log()

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from recall_spark.storage import write_atomically
+from recall_spark.storage import parquet_files, write_atomically
+from recall_spark.tables.layout import ITEMS
 from recall_spark.tables.ragged import to_matrix
 from recall_spark.tables.vocabulary import FIRST_ID, Vocabulary
-
-FILENAME = "items.parquet"
 
 
 class Catalogue:
@@ -20,10 +19,10 @@ class Catalogue:
 
     @classmethod
     def read(cls, folder: UPath) -> "Catalogue":
-        return cls(read_table(folder / FILENAME))
+        return cls(read_table(folder / ITEMS))
 
     def write(self, folder: UPath) -> None:
-        write_table(self.table, folder / FILENAME)
+        write_table(self.table, folder / ITEMS)
 
     def __len__(self) -> int:
         return FIRST_ID + len(self.table)
@@ -42,6 +41,11 @@ class Catalogue:
 def read_table(path: UPath, columns: list[str] | None = None) -> pa.Table:
     with path.open("rb") as file:
         return pq.ParquetFile(file).read(columns)
+
+
+def read_folder(folder: UPath, columns: list[str] | None = None) -> pa.Table:
+    """A whole table that Spark wrote."""
+    return pa.concat_tables(read_table(file, columns) for file in parquet_files(folder))
 
 
 def write_table(table: pa.Table, path: UPath) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from recall_spark.tables.manifests import Segment
+from recall_spark.tables.manifests import ModelCard, Segment
 
 USERS_SCHEMA = (
     "user_id string, user int, items array<int>, profile array<int>, "
@@ -12,6 +12,14 @@ USERS_SCHEMA = (
 )
 # The column of items.parquet that counts all events up to the end of each segment.
 COUNTS: dict[Segment, str] = {"train": "count", "validation": "count_with_validation", "test": "count_with_test"}
+IMPRESSIONS: dict[Segment, str] = {segment: name.replace("count", "impressions") for segment, name in COUNTS.items()}
+ITEMS, WEIGHTS = "items.parquet", "weights.safetensors"
+MODEL_FILES = (ITEMS, WEIGHTS, ModelCard.filename)
+EXPOSURES_SCHEMA = "user_id string, exposed array<int>, exposed_before array<int>"
+
+
+def negatives_column(table: str) -> str:
+    return "negatives_" + table.replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,16 @@ class DatasetFolder:
     def validation_users(self) -> UPath:
         return self.root / "validation_users"
 
+    @property
+    def exposures(self) -> UPath:
+        """The items shown to each user, each with the position of the first click that is not earlier."""
+        return self.root / "exposures"
+
     def windows(self, name: str) -> "WindowsFolder":
         return WindowsFolder(self.root / "windows" / name)
+
+    def miner(self, name: str) -> "RunFolder":
+        return RunFolder(self.root / "miners" / name)
 
     def export(self, name: str) -> UPath:
         return self.root / "exports" / name
@@ -47,6 +63,15 @@ class WindowsFolder:
     def draws(self) -> UPath:
         """How often each item stands among each segment's negatives."""
         return self.root / "draws.parquet"
+
+    @property
+    def neighbours(self) -> UPath:
+        return self.root / "neighbours"
+
+    @property
+    def edges(self) -> UPath:
+        """Each distinct user and item, with the number of the first segment that holds the pair."""
+        return self.root / "edges"
 
     def segment(self, segment: Segment) -> UPath:
         return self.table / f"segment={segment}"

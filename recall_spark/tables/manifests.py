@@ -133,6 +133,8 @@ class Training(Stage):
     curve: list[Epoch]
     steps: int
     targets: int
+    stepping_seconds: float
+    """Spent in steps, of which:"""
     waiting_seconds: float
     """Spent waiting for Petastorm."""
 

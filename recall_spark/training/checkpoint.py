@@ -18,6 +18,7 @@ class Progress:
     finished: list[str] = field(default_factory=list)
     steps: int = 0
     targets: int = 0
+    stepping_seconds: float = 0
     waiting_seconds: float = 0
     best_epoch: int = 0
     best_score: float = -1

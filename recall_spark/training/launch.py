@@ -10,24 +10,38 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
-from unittest.mock import patch
 
 from pyspark.ml.torch import distributor
+from pyspark.ml.torch.log_communication import LogStreamingServer  # type: ignore[attr-defined]
 from pyspark.sql import SparkSession
 
 from recall_spark.cluster.session import is_local, local_cores
+from recall_spark.config.settings import Train
 from recall_spark.errors import TrainingError
 
 Message = dict[str, Any]
 CONNECT_TIMEOUT_SECONDS = 30
 
+# TorchDistributor offers no way to pass a log server in. Other users of it in this process keep its own.
+_launching = threading.local()
+vars(distributor)["LogStreamingServer"] = lambda: getattr(_launching, "inbox", None) or LogStreamingServer()
+
 
 def run_on_ranks(
-    spark: SparkSession, work: Callable[..., Any], workers: int, timeout_seconds: int, listen: Callable[[Message], None]
+    spark: SparkSession,
+    work: Callable[..., Any],
+    train: Train,
+    listen: Callable[[Message], None],
+    jobs_at_once: int = 1,
 ) -> Any:
     """Call `work(ranks, report)` on every rank, and return rank 0's result. `listen` hears its reports."""
+    workers, timeout_seconds = train.workers, train.timeout_seconds
     use_gpu = float(str(spark.conf.get("spark.task.resource.gpu.amount", "0"))) > 0
-    threads = local_cores() // workers if is_local(spark) else int(str(spark.conf.get("spark.task.cpus", "1")))
+    threads = (
+        local_cores() // (workers * jobs_at_once)
+        if is_local(spark)
+        else int(str(spark.conf.get("spark.task.cpus", "1")))
+    )
 
     def task(inputs: dict[str, Any], *_: Any) -> Any:
         inbox = inputs["log_streaming_client"]
@@ -36,15 +50,17 @@ def run_on_ranks(
     inbox = _Inbox(listen)
     launcher = distributor.TorchDistributor(workers, local_mode=False, use_gpu=use_gpu)
     launcher.logger.setLevel(logging.WARNING)
+    _launching.inbox = inbox
     try:
         # `run` would put each rank behind two more Python processes, which cost seconds and lose its traceback.
-        with patch.object(distributor, "LogStreamingServer", lambda: inbox):
-            return launcher._run_distributed_training(task, work, None, None)
+        return launcher._run_distributed_training(task, work, None, None)
     except Exception as error:
         if inbox.failures:
             # The first to fail is the cause: the others only lose their connection to it.
             raise TrainingError("rank {rank} failed:\n{traceback}".format(**inbox.failures[0])) from None
         raise TrainingError(f"a rank or its executor died: {_cause(error)}") from error
+    finally:
+        del _launching.inbox
 
 
 def _run_rank(

@@ -4,24 +4,25 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from upath import UPath
 
 from recall_spark.errors import TrainingError
-from recall_spark.models.losses import RankingLoss
-from recall_spark.models.two_tower import TwoTower
+from recall_spark.models.building import build_towers, load_grown
+from recall_spark.models.light_gcn import LightGcn
 from recall_spark.retrieval.towers import read_weights, write_weights
-from recall_spark.sampling.popularity import Fresh, Stored
-from recall_spark.sampling.sampler import Batch, Setup
+from recall_spark.sampling.sampler import Setup
+from recall_spark.sampling.scene import Batch
 from recall_spark.storage import copy
-from recall_spark.tables.catalogue import FILENAME, Catalogue, read_table
-from recall_spark.tables.layout import COUNTS
+from recall_spark.tables.catalogue import Catalogue, read_folder
+from recall_spark.tables.layout import COUNTS, ITEMS
 from recall_spark.tables.manifests import SEGMENTS, Epoch, ModelCard, Segment, Training
 from recall_spark.training.checkpoint import resume, write_checkpoint
 from recall_spark.training.objective import Objective
@@ -41,7 +42,7 @@ def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
     for segment in SEGMENTS:
         if segment not in trainer.progress.finished:
             trainer.train(plan.phase(segment))
-            if segment != "train" and ranks.rank == 0:
+            if ranks.rank == 0 and (segment == "validation" or (segment == "test" and "test" in plan.rows)):
                 trainer.save(segment, plan.run.model if segment == "test" else plan.run.measured)
             trainer.progress.finished.append(segment)
     progress = trainer.progress
@@ -49,6 +50,7 @@ def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
         curve=[Epoch(**epoch) for epoch in progress.curve],
         steps=progress.steps,
         targets=progress.targets,
+        stepping_seconds=progress.stepping_seconds,
         waiting_seconds=progress.waiting_seconds,
     )
 
@@ -59,14 +61,16 @@ class Trainer:
         self.recipe = recipe = plan.recipe
         self.catalogue = Catalogue.read(plan.data.root)
         torch.manual_seed(recipe.seed)  # Every rank starts from the same weights.
-        self.model = TwoTower(plan.architecture, self.catalogue.column("features"))
+        new_towers = partial(build_towers, plan.architecture, self.catalogue.column("features"))
+        self.model = new_towers()
         if plan.warm_start:
-            self.model.load_grown(read_weights(plan.warm_start))
-        sampler = (Fresh if recipe.negatives.fresh else Stored)(Setup(recipe, self.catalogue, ranks, self._draws))
-        allow_repeats = recipe.recommend.allow_repeats
-        self.objective = Objective(self.model, sampler, RankingLoss(recipe.loss), allow_repeats).to(ranks.device)
+            load_grown(self.model, read_weights(plan.warm_start))
+        setup = Setup(recipe, self.catalogue, plan.dataset.user_rows, plan.windows, ranks, self.model, new_towers)
+        self.objective = Objective(setup).to(ranks.device)
         self.optimiser = Optimiser(self.objective, recipe.train, ranks)
-        self.validator = Validator(plan.data.validation_users, self.catalogue.column("eligible"), allow_repeats, ranks)
+        self.validator = Validator(
+            plan.data.validation_users, self.catalogue.column("eligible"), recipe.recommend.allow_repeats, ranks
+        )
         self.progress = resume(plan.run.checkpoint, self.objective, self.optimiser, ranks.device)
         self.distributed = _distribute(self.objective, ranks)
         self._began = time.monotonic() - (self.progress.curve[-1]["seconds"] if self.progress.curve else 0)
@@ -79,6 +83,9 @@ class Trainer:
 
     def train(self, phase: Phase) -> None:
         progress = self.progress
+        if isinstance(self.model, LightGcn):
+            edges = read_folder(self.plan.windows.edges).filter(pc.field("segment") <= SEGMENTS.index(phase.segment))
+            self.model.connect(edges["user"].to_numpy(), edges["item"].to_numpy())
         for epoch in range(progress.epochs(phase.segment), phase.epochs):
             if progress.best_weights and epoch - progress.best_epoch > self.recipe.train.patience:
                 break
@@ -101,8 +108,8 @@ class Trainer:
         dataset = self.plan.dataset
         if not all(weights.isfinite().all() for weights in self.model.parameters()):
             raise _diverged()
-        write_weights(self.model, folder)
-        copy(self.plan.data.root / FILENAME, folder / FILENAME)
+        write_weights(self.model.eval(), folder)
+        copy(self.plan.data.root / ITEMS, folder / ITEMS)
         ModelCard(
             architecture=self.plan.architecture,
             recommend=self.recipe.recommend,
@@ -117,7 +124,7 @@ class Trainer:
         assert self.recipe.train.batch and length
         rows, seed = self.recipe.train.batch // ranks.size, [self.recipe.seed, len(progress.curve)]
         torch.manual_seed(np.random.SeedSequence([*seed, ranks.rank]).generate_state(1)[0])
-        self.objective.train().sampler.begin_epoch(phase.segment)
+        self.objective.begin_epoch(phase.segment, len(progress.curve))
         total, targets = torch.zeros((), device=ranks.device), 0
         with closing(
             stream_batches(self.plan.windows.segment(phase.segment), rows, ranks.rank, ranks.size, seed)
@@ -135,6 +142,7 @@ class Trainer:
                 self.optimiser.step(phase.rate_scale(epoch, step))
                 total, targets = total + loss.detach(), targets + len(batch.windows)
                 progress.steps += 1
+                progress.stepping_seconds += time.monotonic() - asked
                 if progress.steps % STEPS_PER_REPORT == 0:
                     self.report({"steps": progress.steps})
         all_losses, all_targets = ranks.sum(total.item(), targets)
@@ -142,11 +150,6 @@ class Trainer:
             raise _diverged()
         progress.targets += int(all_targets)
         return all_losses / all_targets
-
-    def _draws(self, segment: Segment) -> Tensor:
-        drawn = read_table(self.plan.windows.draws).filter(pc.field("segment") == segment)
-        counts = np.bincount(drawn["item"].to_numpy(), drawn["count"].to_numpy(), len(self.catalogue))
-        return torch.tensor(counts, dtype=torch.float32, device=self.ranks.device)
 
 
 def _distribute(objective: Objective, ranks: Ranks) -> nn.Module:

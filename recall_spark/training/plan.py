@@ -7,7 +7,7 @@ from upath import UPath
 
 from recall_spark.config.settings import Settings
 from recall_spark.tables.layout import DatasetFolder, RunFolder, WindowsFolder
-from recall_spark.tables.manifests import Architecture, Dataset, Segment
+from recall_spark.tables.manifests import Architecture, Dataset, Segment, WindowTables
 
 WARM_UP_SHARE = 0.05
 # Folding later events in must not undo what the long pass has settled.
@@ -36,6 +36,24 @@ class Plan:
     windows: WindowsFolder
     run: RunFolder
     warm_start: UPath | None
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Settings,
+        data: DatasetFolder,
+        windows: WindowsFolder,
+        run: RunFolder,
+        warm_start: UPath | None = None,
+        folds: bool = True,
+    ) -> "Plan":
+        """Without folds, training ends with the measured model, which has met the training events alone."""
+        rows = {
+            segment: count
+            for segment, count in WindowTables.read(windows.root).rows.items()
+            if folds or segment == "train"
+        }
+        return cls(recipe, Dataset.read(data.root), rows, data, windows, run, warm_start)
 
     @property
     def architecture(self) -> Architecture:

@@ -1,6 +1,7 @@
 """The driver's side of training: launch the ranks and show their progress."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -13,12 +14,16 @@ from recall_spark.training.plan import Plan
 log = logging.getLogger(__name__)
 
 
-def train_model(spark: SparkSession, plan: Plan) -> Training:
+def fitting(plan: Plan) -> Callable[[Any, Any], Training]:
     def work(ranks: Any, report: Any) -> Training:
         from recall_spark.training.loop import fit  # PyTorch is for the executors alone.
 
         return fit(plan, ranks, report)
 
+    return work
+
+
+def train_model(spark: SparkSession, plan: Plan) -> Training:
     steps = sum(phase.epochs * phase.steps_per_epoch for phase in map(plan.phase, SEGMENTS))
     # The bar shows on a terminal only; a scheduler's log gets one line an epoch.
     with tqdm(total=steps, desc="train", unit="step", disable=None, leave=False) as bar:
@@ -30,7 +35,7 @@ def train_model(spark: SparkSession, plan: Plan) -> Training:
             with bar.external_write_mode():
                 log.info(_describe(message))
 
-        return run_on_ranks(spark, work, plan.recipe.train.workers, plan.recipe.train.timeout_seconds, listen)
+        return run_on_ranks(spark, fitting(plan), plan.recipe.train, listen)
 
 
 def _describe(message: Message) -> str:

@@ -1,15 +1,13 @@
 """Scores the model on validation events between epochs. The ranks share the work."""
 
 import numpy as np
-import pyarrow as pa
 from upath import UPath
 
-from recall_spark.models.two_tower import TwoTower
+from recall_spark.models.building import AnyTowers
 from recall_spark.retrieval.exact import ExactSearch
 from recall_spark.retrieval.metrics import ranking_metrics
 from recall_spark.retrieval.towers import Queries, item_vectors, user_vectors
-from recall_spark.storage import parquet_files
-from recall_spark.tables.catalogue import read_table
+from recall_spark.tables.catalogue import read_folder
 from recall_spark.training.ranks import Ranks
 
 QUERIES = 8_000
@@ -19,7 +17,7 @@ DECIDING = "ndcg_at_100"
 
 class Validator:
     def __init__(self, folder: UPath, eligible: np.ndarray, allow_repeats: bool, ranks: Ranks) -> None:
-        users = pa.concat_tables(map(read_table, parquet_files(folder))).sort_by("user")
+        users = read_folder(folder).sort_by("user")
         spans = users["validation_start"].to_numpy(), users["test_start"].to_numpy()
         queries, targets = Queries.from_users(users).next_events(
             *spans, most=min(50, QUERIES // max(len(users), 1)), allow_repeats=allow_repeats
@@ -28,7 +26,7 @@ class Validator:
         self._queries, self._targets, self._total = queries[mine], targets[mine], len(queries)
         self._eligible, self._allow_repeats, self._ranks = eligible, allow_repeats, ranks
 
-    def score(self, model: TwoTower) -> dict[str, float]:
+    def score(self, model: AnyTowers) -> dict[str, float]:
         """Next-event metrics; none where there are no validation events."""
         if not self._total:
             return {}

@@ -1,0 +1,1 @@
+"""Finds the best sampler and loss for a log."""
