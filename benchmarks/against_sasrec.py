@@ -6,7 +6,7 @@ import venv
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import BIN, ROOT, measure, movielens_paths, sets
+from benchmarks.measure import BIN, ROOT, measure, movielens_paths, sets
 
 SASREC_GOAL = 0.65
 # RecTools needs NumPy 1, so it cannot share the job's environment.

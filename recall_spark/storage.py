@@ -57,7 +57,7 @@ def children(folder: UPath) -> list[UPath]:
     """A folder's entries by name; none if it does not exist."""
     try:
         return sorted(folder.iterdir(), key=lambda child: child.name)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 

@@ -63,7 +63,9 @@ def check_executors(spark: SparkSession, paths: list[UPath]) -> Iterator[Finding
         found: dict[str, Any] = {"host": os.uname().nodename, "versions": {}, "unseen": {}}
         try:
             found["versions"]["recall-spark"] = importlib.import_module("recall_spark").__version__
-            found["versions"] |= {name: importlib.metadata.version(name) for name in packages}
+            found["versions"] |= {
+                name: importlib.import_module("importlib.metadata").version(name) for name in packages
+            }
             locate = importlib.import_module("recall_spark.storage").locate
         except ImportError as error:
             yield found | {"missing": str(error)}

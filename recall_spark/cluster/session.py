@@ -105,6 +105,7 @@ def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSe
 
 def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | None) -> SparkSession:
     defaults: dict[str, Any] = {"spark.app.name": "recall-spark", "spark.ui.showConsoleProgress": "false"}
+    defaults["spark.log.level"] = "ERROR" if _is_local_master(chosen["spark.master"]) else "WARN"
     # Left alone, glibc hands each step's large tensors back to the system, and faults them in again.
     defaults["spark.executorEnv.MALLOC_TRIM_THRESHOLD_"] = 256 << 20
     defaults["spark.executorEnv.MALLOC_MMAP_THRESHOLD_"] = 30 << 20
@@ -115,7 +116,6 @@ def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | No
             "spark.driver.host": LOOPBACK,
             "spark.driver.bindAddress": LOOPBACK,
             "spark.ui.enabled": "false",
-            "spark.log.level": "ERROR",
         }
         if input_bytes is not None:
             # Spark's 200 would cost a small job more in tasks than in work.

@@ -94,12 +94,7 @@ def _read_log(
     parts = read_source(spark, source, files, _needed(source, source))
     many_files = files is None or len(files.paths) > 1
     events = union([select_events(part, source, settings.period, many_files) for part in parts])
-    partitions = (
-        partitions_for(spark, files.bytes / BYTES_PER_EVENT)
-        if files
-        else int(str(spark.conf.get("spark.sql.shuffle.partitions")))
-    )
-    histories = group_histories(events, partitions).persist(StorageLevel.DISK_ONLY)
+    histories = group_histories(events, _partitions(spark, files)).persist(StorageLevel.DISK_ONLY)
     on_failure.callback(histories.unpersist)
     found = summarise(histories).collect()[0]
     if found.rejected:
@@ -109,6 +104,13 @@ def _read_log(
         raise InputError(f"the input is empty: {source.path or source.table} has no events{period}")
     id_types = {"user_id_type": parts[0].id_type(source.user), "item_id_type": parts[0].id_type(source.item)}
     return Log(histories, LogSummary(**found.asDict(), **id_types))
+
+
+def _partitions(spark: SparkSession, files: Files | None) -> int:
+    """Spark does not adapt the partitions of what it caches."""
+    if files is None:
+        return int(str(spark.conf.get("spark.sql.shuffle.partitions")))
+    return partitions_for(spark, files.bytes / BYTES_PER_EVENT)
 
 
 def _key(table: Features, events: Events) -> str:
@@ -139,7 +141,7 @@ def _read_features(
     parts = read_source(spark, source, files, _needed(source, events), multiline=True)
     key, title = _key(source, events), getattr(source, "title", None)
     rows = union([select_features(part, source, key, title) for part in parts])
-    frame = rows.where(F.col("id").isNotNull()).distinct().persist()
+    frame = rows.where(F.col("id").isNotNull()).repartition(_partitions(spark, files), "id").distinct().persist()
     on_failure.callback(frame.unpersist)
     return check_features(section, source, frame)
 

@@ -124,7 +124,7 @@ def _counted(recipe: Settings, segments: Segments) -> dict[str, Column]:
     lists = {name: F.col(negatives_column(name)) for name in drawers if isinstance(drawers[name], FromDistribution)}
     if "targets" in recipe.negatives.tables:
         items, before = F.slice("items", -length, length), F.slice("items", -length - 1, length)
-        lists["targets"] = F.zip_with(
-            items, before, lambda item, earlier: F.when(earlier != PADDING, item).otherwise(PADDING)
+        lists["targets"] = F.array_compact(
+            F.zip_with(items, before, lambda item, earlier: F.when(earlier != PADDING, item))
         )
     return lists | {"rows": F.array(F.lit(PADDING))}

@@ -111,7 +111,13 @@ class Registry:
         """A temporary local copy of any model that MLflow can name."""
         with TemporaryDirectory() as scratch:
             with self._explained():
-                folder = download_artifacts(uri, dst_path=scratch, tracking_uri=self._uri, registry_uri=self._uri)
+                # MLflow would look a registered model up in its global registry, not in this job's.
+                if named := re.fullmatch(r"models:/([^/@]+)([/@])(.+)", uri):
+                    look_up = (
+                        self._client.get_model_version if named[2] == "/" else self._client.get_model_version_by_alias
+                    )
+                    uri = str(look_up(named[1], named[3]).source)
+                folder = download_artifacts(uri, dst_path=scratch, tracking_uri=self._uri)
             yield Path(folder)
 
     def crown(self, version: Version, predecessor: Version | None) -> None:

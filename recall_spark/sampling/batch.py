@@ -1,23 +1,32 @@
 """Other rows' targets as negatives, from all ranks, corrected by how often each item is a target."""
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from recall_spark.sampling.popularity import Fresh, Stored, log_expected
+from recall_spark.sampling.popularity import Fresh, log_expected, table_shares
 from recall_spark.sampling.sampler import Sampler
 from recall_spark.sampling.scene import Batch, Candidates
 from recall_spark.tables.manifests import Segment
+from recall_spark.tables.vocabulary import PADDING
 
 
 class InBatch(Sampler):
     """Ranks exchange item numbers, not vectors: each holds the whole item tower, so gradients stay exact."""
 
     def begin_epoch(self, segment: Segment, epoch: int) -> None:
-        self.targets = Stored("targets", self.setup, segment)
+        self.frequencies = table_shares("targets", self.setup, segment)
 
     def propose(self, batch: Batch) -> Candidates:
         assert self.settings.pool
-        items = self.targets.pool(batch, self.settings.pool)
-        return Candidates(items, log_expected(self.targets.q[items] * len(items)))
+        items = self._targets(batch, self.settings.pool)
+        return Candidates(items, log_expected(self.frequencies[items] * len(items)))
+
+    def _targets(self, batch: Batch, most: int) -> Tensor:
+        """All ranks' targets, or a sample of them where they would overfill the pool."""
+        slots = self.setup.peers.gather(batch.items[:, -batch.length :] * batch.is_target)
+        targets = slots[slots != PADDING]
+        return targets[np.random.default_rng(batch.step).permutation(len(targets))[:most]]
 
 
 class Mixed(InBatch):
@@ -30,6 +39,6 @@ class Mixed(InBatch):
     def propose(self, batch: Batch) -> Candidates:
         assert self.settings.pool
         half = (self.settings.pool + 1) // 2
-        targets, uniform = self.targets.pool(batch, half), self.uniform.pool(batch, half)
+        targets, uniform = self._targets(batch, half), self.uniform.pool(batch, half)
         items = torch.cat([targets, uniform])
-        return Candidates(items, log_expected(self.targets.q[items] * len(targets) + self.uniform.q[items] * half))
+        return Candidates(items, log_expected(self.frequencies[items] * len(targets) + self.uniform.q[items] * half))

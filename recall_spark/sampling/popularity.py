@@ -20,19 +20,12 @@ class Stored:
     """One column of the training table as a source of negatives, with the share that each item has in it."""
 
     def __init__(self, table: str, setup: Setup, segment: Segment) -> None:
-        self.table, self._peers = table, setup.peers
-        drawn = read_table(setup.windows.draws).filter((pc.field("segment") == segment) & (pc.field("table") == table))
-        counts = np.bincount(drawn["item"].to_numpy(), drawn["count"].to_numpy(), len(setup.catalogue))
-        self.q = torch.tensor(counts / counts.sum(), dtype=torch.float32, device=setup.peers.device)
-
-    def column(self, batch: Batch) -> Tensor:
-        if self.table == "targets":
-            return batch.items[:, -batch.length :] * batch.is_target
-        return batch.columns[negatives_column(self.table)]
+        self._column, self._peers = negatives_column(table), setup.peers
+        self.q = table_shares(table, setup, segment)
 
     def pool(self, batch: Batch, size: int) -> Tensor:
         """Every rank's windows lend a few of their negatives to all, and others in other steps."""
-        stored = self.column(batch)
+        stored = batch.columns[self._column]
         lent = min(math.ceil(size / len(stored) / self._peers.size), stored.shape[1])
         return self._peers.gather(
             stored[:, np.random.default_rng(batch.step).permutation(stored.shape[1])[:lent]].flatten()
@@ -40,7 +33,7 @@ class Stored:
 
     def own(self, batch: Batch, count: int) -> Tensor:
         """[targets, count] from each target's own window."""
-        stored = self.column(batch)
+        stored = batch.columns[self._column]
         return stored[
             batch.windows[:, None], torch.randint(stored.shape[1], (len(batch.windows), count), device=stored.device)
         ]
@@ -88,6 +81,13 @@ class UniformPool(Popularity):
         assert self.settings.pool
         items = self.source.pool(batch, self.settings.pool)
         return Candidates(items, log_expected(self.source.q[items] * len(items)))
+
+
+def table_shares(table: str, setup: Setup, segment: Segment) -> Tensor:
+    """The share that each item has in what Spark counted for a segment."""
+    drawn = read_table(setup.windows.draws).filter((pc.field("segment") == segment) & (pc.field("table") == table))
+    counts = np.bincount(drawn["item"].to_numpy(), drawn["count"].to_numpy(), len(setup.catalogue))
+    return torch.tensor(counts / counts.sum(), dtype=torch.float32, device=setup.peers.device)
 
 
 def log_expected(expected: Tensor) -> Tensor:

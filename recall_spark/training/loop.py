@@ -153,10 +153,11 @@ class Trainer:
 
 
 def _distribute(objective: Objective, ranks: Ranks) -> nn.Module:
-    if ranks.size == 1:
+    tables = embedding_tables(objective)
+    if ranks.size == 1 or all(name in tables for name, part in objective.named_parameters() if part.requires_grad):
         return objective
     # The optimiser exchanges the tables' touched rows itself, which NCCL's all-reduce cannot.
-    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, list(embedding_tables(objective)))
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, list(tables))
     return DistributedDataParallel(objective, broadcast_buffers=False)
 
 

@@ -31,8 +31,9 @@ class Optimiser:
         # Each row's running mean square, and the weight that this mean has gathered since it began at zero.
         self._squares = {name: table.new_zeros(len(table), 2) for name, table in self._tables.items()}
         dense = [part for name, part in module.named_parameters() if part.requires_grad and name not in self._tables]
+        # As a group, since LightGCN has no such parameters and an empty list is refused.
         self._adam = torch.optim.AdamW(
-            dense, betas=(0.9, SQUARES_DECAY), weight_decay=settings.weight_decay, fused=True
+            [{"params": dense}], betas=(0.9, SQUARES_DECAY), weight_decay=settings.weight_decay, fused=True
         )
 
     @torch.no_grad()
