@@ -23,10 +23,10 @@ def main():
         venv.create(options.peer_environment, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
 
+    peer = measure([python, ROOT / "benchmarks/sasrec.py", options.data / "ml-1m/ratings.dat", SASREC_GOAL])
     with TemporaryDirectory() as output:
         settings = sets(f"output={output}", *movielens_paths(options.data, "ml-1m"))
         ours = measure([BIN / "recall-spark", "run", ROOT / "conf/movielens-1m.toml", "--json", *settings])
-    peer = measure([python, ROOT / "benchmarks/sasrec.py", options.data / "ml-1m/ratings.dat", SASREC_GOAL])
 
     print("| System | Seconds | Hit@10 | Hit@100 | Peak GB |\n|---|---|---|---|---|")
     for name, seconds, metrics, run in (

@@ -68,9 +68,16 @@ class Cluster:
     def stop_mlflow(self):
         kill(self._mlflow)
 
-    def submit(self, config, date, *settings):
+    def submit(self, config, date, *settings, local=False):
         """The command for one night. The configuration travels by --files."""
-        spark = ["--master", self.master, "--files", config, "--conf", "spark.ui.enabled=false"]
+        spark = [
+            "--master",
+            "local[*]" if local else self.master,
+            "--files",
+            config,
+            "--conf",
+            "spark.ui.enabled=false",
+        ]
         spark += ["--conf", "spark.driver.host=127.0.0.1", "--conf", f"spark.pyspark.python={sys.executable}"]
         # A short job ends before the optimising compiler has paid for its core.
         for role in ("driver", "executor"):
@@ -83,6 +90,11 @@ class Cluster:
             *sets(f"mlflow.tracking_uri={self.tracking_uri}", *settings),
         ]
         return list(map(str, [BIN / "spark-submit", *spark, ROOT / "jobs/nightly.py", *job]))
+
+    def processes(self):
+        """The executors and their Python workers."""
+        workers = [psutil.Process(int(file.read_text())) for file in self.folder.glob("spark/worker-*.pid")]
+        return [each for worker in workers for each in worker.children(recursive=True)]
 
     @property
     def client(self):

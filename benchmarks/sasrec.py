@@ -24,6 +24,9 @@ class StopAtTarget(Callback):
         self.model, self.histories, self.targets, self.goal = model, histories, targets, goal
         self.seconds, self.curve = 0.0, []
 
+    def __deepcopy__(self, memo):
+        return self  # RecTools copies the trainer, and the figures must come back.
+
     def on_train_epoch_start(self, trainer, module):
         self.began = time.monotonic()
 
