@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import ROOT
-from recall_spark import pipeline
-from recall_spark.cluster.session import start_session
+from benchmarks.tables import prepare_tables
 from recall_spark.config.loading import override, parse_settings
 from recall_spark.prepare.recipe import derive_recipe
 from recall_spark.sampling.scene import Scene
-from recall_spark.storage import locate
 from recall_spark.tables.catalogue import Catalogue, read_folder
-from recall_spark.tables.layout import DatasetFolder, RunFolder, WindowsFolder
+from recall_spark.tables.layout import RunFolder
 from recall_spark.tables.manifests import Dataset
 from recall_spark.training.loop import fit
 from recall_spark.training.plan import Plan
@@ -30,14 +28,16 @@ SAMPLERS = {
 SEEDS = 3
 
 
-def hidden_share(plan, is_hidden):
+def hidden_share(plan, is_hidden, is_own):
     """Over the second half of training, when scores and their variance have come to mean something."""
     picks, choose = [], Scene.choose
 
     def recording(scene, columns):
         contrast, batch = choose(scene, columns), scene.batch
         items = scene.candidates.items.expand(len(columns), -1).gather(1, columns)
-        picks.append(is_hidden[batch.columns["user"][batch.windows, None], items][~contrast.masked].mean())
+        users = batch.columns["user"][batch.windows, None]
+        # Only DNS can pick a known click from beyond its window, which would flatter its share.
+        picks.append(is_hidden[users, items][~contrast.masked.numpy() & ~is_own[users, items]].mean())
         return contrast
 
     with patch.object(Scene, "choose", recording):
@@ -57,13 +57,14 @@ def main():
         settings = override(
             settings, "split.method=leave-last-out", "train.epochs=8", "train.patience=8", "negatives.per_window=64"
         )
-        spark = start_session(settings, input_bytes=0)
-        tables = pipeline.prepare(override(settings, "negatives.method=uniform")).tables
-        spark.stop()
-        data, windows = DatasetFolder(locate(tables["users"]).parent), WindowsFolder(locate(tables["windows"]).parent)
+        data, windows = prepare_tables(override(settings, "negatives.method=uniform"))
         dataset, users = Dataset.read(data.root), read_folder(data.users).to_pandas().set_index("user_id").user
         is_hidden = np.zeros((dataset.user_rows, dataset.item_rows), bool)
         is_hidden[users[hidden.user_id], Catalogue.read(data.root).vocabulary.encode(hidden.item_id)] = True
+
+        is_own = np.zeros_like(is_hidden)
+        for row in read_folder(data.users).to_pylist():
+            is_own[row["user"], row["items"]] = True
 
         print("| Sampler | Hidden positives among its picks, by seed | Validation Hit@100 |\n|---|---|---|")
         for name, overrides in SAMPLERS.items():
@@ -72,7 +73,7 @@ def main():
                 Plan.of(each, data, windows, RunFolder(data.root / f"{name}{each.seed}"), folds=False)
                 for each in recipes
             ]
-            shares, rates = zip(*(hidden_share(plan, is_hidden) for plan in plans), strict=True)
+            shares, rates = zip(*(hidden_share(plan, is_hidden, is_own) for plan in plans), strict=True)
             print(f"| {name} | {', '.join(f'{share:.2%}' for share in shares)} | {np.mean(rates):.3f} |", flush=True)
 
 

@@ -2,9 +2,13 @@
 
 import re
 
-_URI_PASSWORD = re.compile(r"(://[^/\s:@]*):[^\s\"']*@")
-_SECRET_PARAMETER = re.compile(
-    r"(?i)([?&;][\w.-]*(?:password|pwd|secret|token|key|sig|signature|credential)[\w.-]*=)[^&;\s\"']+"
+_SECRETS = (
+    # A password, which may hold any character. Digits and a slash after the colon are a port and a path.
+    re.compile(r"(://[^/\s:]*:)(?!\d+/)\S*(?=@)"),
+    re.compile(r"(s3[an]?://[^/\s:]*:)\S*(?=@)"),
+    # A token in place of a user's name.
+    re.compile(r"(https?://)[^/\s:]+(?=@[^/\s@]*(?:[/\s]|$))"),
+    re.compile(r"(?i)([?&;][\w.-]*(?:password|pwd|secret|token|key|sig|credential|odbc_connect)[\w.-]*=)[^&\s]+"),
 )
 
 
@@ -29,4 +33,6 @@ class TrainingError(RecallError):
 
 def redact(text: str) -> str:
     """Hide the credentials of every URI in a text."""
-    return _SECRET_PARAMETER.sub(r"\1***", _URI_PASSWORD.sub(r"\1:***@", text))
+    for secret in _SECRETS:
+        text = secret.sub(r"\1***", text)
+    return text

@@ -52,7 +52,15 @@ def compare(settings: Settings, methods: Sequence[str] = (), losses: Sequence[st
             dataset = write_dataset(job.spark, job.inputs, settings.split, None, data).write(data.root)
             if not dataset.users["validation"]:
                 raise InputError("the split has no validation events to pick by: raise split.validation_share")
-            plans = [plan for each in contenders for plan in _plans(job, each, data, dataset, seeds)]
+            plans = []
+            for contender in contenders.copy():
+                try:
+                    plans += _plans(job, contender, data, dataset, seeds)
+                except (ConfigError, InputError) as error:
+                    if methods:
+                        raise
+                    log.warning("%s is left out: %s", contender.name, error)
+                    contenders.remove(contender)
             trainings = _train_all(job, plans)
             users = read_users(job.spark, data).where("size(items) > greatest(validation_start, 1)")
             users = sample_users(

@@ -2,13 +2,13 @@
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import stdtrit
 
 from recall_spark.comparison.contenders import Contender
 from recall_spark.comparison.scores import Scores
 from recall_spark.tables.manifests import Training
 
 DECIDING = "validation_ndcg_at_100"
-Z_95 = 1.96
 
 
 class Interval(BaseModel):
@@ -64,8 +64,11 @@ def interval(values: np.ndarray) -> Interval:
     values = values[:, ~np.isnan(values[0])]
     if not values.size:
         return Interval(mean=None)
-    variance = _variance_of_mean(values.mean(0)) + _variance_of_mean(values.mean(1))
-    return Interval(mean=values.mean(), margin=Z_95 * variance**0.5)
+    parts = [(_variance_of_mean(means), max(len(means) - 1, 1)) for means in (values.mean(0), values.mean(1))]
+    variance = sum(part for part, _ in parts)
+    # Welch's degrees of freedom: a variance that rests on a few seeds widens the interval.
+    freedom = variance**2 / sum(part**2 / count for part, count in parts) if variance > 1e-18 else 1
+    return Interval(mean=values.mean(), margin=stdtrit(freedom, 0.975) * variance**0.5)
 
 
 def is_tied(best: np.ndarray, other: np.ndarray) -> bool:

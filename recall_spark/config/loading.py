@@ -49,8 +49,8 @@ def override(settings: Settings, *overrides: str) -> Settings:
 
 def public_settings(settings: Settings) -> dict[str, Any]:
     """Dotted keys that are safe to store. Spark's settings are left out, since any may hold a secret."""
-    values = settings.model_dump(exclude={"spark"}, exclude_none=True)
-    return json.loads(redact(json.dumps(dict(_flatten(values)), default=str)))
+    values = json.loads(json.dumps(settings.model_dump(exclude={"spark"}, exclude_none=True), default=str))
+    return {key: redact(value) if isinstance(value, str) else value for key, value in _flatten(values)}
 
 
 def fingerprint(*parts: Any) -> str:

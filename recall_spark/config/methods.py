@@ -1,6 +1,10 @@
 """Every value of `negatives.method`, and what it needs. A new sampler is one line here."""
 
-from typing import Literal, NamedTuple
+import importlib.util
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from recall_spark.errors import ConfigError
 
 LossName = Literal["bce", "bpr", "hinge", "softmax"]
 EncoderName = Literal["mean", "decay", "lightgcn"]
@@ -52,3 +56,15 @@ def find_method(name: str) -> Method:
     if attribute.isidentifier() and all(part.isidentifier() for part in module.split(".")):
         return Method(name, ("uniform",))
     raise ValueError(f"{name!r} is not one of {', '.join(METHODS)}, nor your own sampler as module:Class")
+
+
+def own_source(name: str) -> str | None:
+    """The code of a user's sampler, so that an edit to it counts as a change of settings."""
+    if name in METHODS:
+        return None
+    module = name.partition(":")[0]
+    with suppress(ImportError):
+        spec: Any = importlib.util.find_spec(module)
+        if spec and spec.loader:
+            return spec.loader.get_source(module)
+    raise ConfigError(f"negatives.method: cannot find the module {module!r}; add its folder to PYTHONPATH")

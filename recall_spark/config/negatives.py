@@ -26,6 +26,7 @@ class Dns(Section):
 
 class Srns(Section):
     memory: Few = 8
+    refresh: Few = 32
     variance_weight: Annotated[float, Field(ge=0)] = 5
     warm_up_epochs: PositiveInt = 4
     temperature: PositiveFloat = 10
@@ -47,7 +48,7 @@ class Mcns(Section):
 
 
 class MixGcf(Section):
-    candidates: Few = 8
+    candidates: Few = 16
 
 
 class Negatives(Section):

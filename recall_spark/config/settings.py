@@ -57,6 +57,7 @@ class Events(Source):
     only: dict[str, list[str | int]] = {}
     at_least: dict[str, float] = {}
     at_most: dict[str, float] = {}
+    multiline: bool = False
     time_format: str | None = None
     date_partition: str | None = None
     lookback_days: PositiveInt | None = None
@@ -87,6 +88,7 @@ class Features(Source):
 
 class Items(Features):
     title: str | None = None
+    only_listed: bool = False
 
 
 class Split(Section):

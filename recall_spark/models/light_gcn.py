@@ -75,6 +75,8 @@ class LightGcn(nn.Module):
         if self.training:
             return take(unit(take(self._users, users)), windows)
         # A user's hop is the normalised sum of the items' previous hop, so a history is enough to rebuild it.
+        history = history.sort(1).values
+        history[:, 1:] *= history[:, 1:] != history[:, :-1]  # The graph has one edge for repeated clicks.
         degrees = (history != 0).sum(1, keepdim=True).clamp(min=1)
         smoothed = nn.functional.embedding_bag(history, embedded[:, self.width :], mode="sum") * degrees.rsqrt()
         return take(unit(self.user_ids(users) * self.items.gain + smoothed), windows)

@@ -6,19 +6,21 @@ from datetime import UTC, datetime
 from recall_spark.config.settings import SECONDS_PER_DAY, Settings
 from recall_spark.errors import InputError
 from recall_spark.nightly.workspace import Champion
+from recall_spark.prepare.inputs import COMPACT_DATES
 from recall_spark.tables.manifests import Dataset, LogSummary
 
 log = logging.getLogger(__name__)
 
 
-def is_backfill(settings: Settings, champion: Champion | None) -> bool:
-    """Whether the run's date lies before the champion's date, or before the end of an undated one's data."""
-    end = settings.period[1]
-    if champion is None or settings.as_of is None or end is None:
+def is_backfill(settings: Settings, summary: LogSummary, champion: Champion | None) -> bool:
+    """Whether the run's date lies before the champion's. Without a date, the latest event stands for it."""
+    if champion is None:
         return False
-    if champion.request.as_of:
+    if settings.as_of and champion.request.as_of:
         return settings.as_of < champion.request.as_of
-    return end <= champion.dataset.log.last_time
+    # One event dated far ahead must not keep a champion for ever.
+    champions_end = min(champion.dataset.log.last_time, champion.request.created.timestamp())
+    return (settings.period[1] or summary.last_time) < champions_end
 
 
 def check_log(settings: Settings, summary: LogSummary, champion: Champion | None) -> None:
@@ -28,11 +30,12 @@ def check_log(settings: Settings, summary: LogSummary, champion: Champion | None
     age_days = (end - summary.last_time) / SECONDS_PER_DAY if end else 0
     if age_days > checks.max_age_days:
         problem = f"the input is stale: its latest event is {age_days:,.1f} days before {settings.as_of}"
+        problem += f". {COMPACT_DATES}" if summary.last_time < 1e8 else ""
         # Somebody who tries the job today on an old export has no champion to protect.
         if champion or settings.as_of != datetime.now(UTC).date():
             raise _stop(problem, f"checks.max_age_days = {checks.max_age_days:g}")
         log.warning("%s; from the next run on, this stops the job", problem)
-    if champion and not is_backfill(settings, champion):
+    if champion and not is_backfill(settings, summary, champion):
         before = champion.dataset.log.events
         if summary.events < checks.min_size_ratio * before:
             problem = f"the input has shrunk to {summary.events:,} events, from the champion's {before:,}"

@@ -25,6 +25,9 @@ def judge(trial: Trial, champions_own: Trial | None, gate: Gate) -> Verdict:
     if model.mean + _noise(model, gate) < trial.chance:
         faults.append(f"{hit} is {model.mean:.3f}, below the {trial.chance:.3f} of random lists")
 
+    if model.users < 2:
+        notes.append("warning: too few test events to judge the model by")
+
     if champion.users:
         (faults if trails(champion) else notes).append(_against("the champion", hit, champion, gate))
     elif champions_own:
@@ -39,12 +42,12 @@ def judge(trial: Trial, champions_own: Trial | None, gate: Gate) -> Verdict:
         warning + _against("most-popular", hit, popular, gate)
     )
 
-    if champions_own:
+    if champions_own and champions_own.protocol == trial.protocol:
         usual = champions_own.model.mean - _noise(champions_own.model, gate)
         if model.mean + _noise(model, gate) < COLLAPSE * usual:
             faults.append(
                 f"{hit} has collapsed to {model.mean:.3f}, from {champions_own.model.mean:.3f} on the champion's "
-                "own night: check the latest events"
+                "own night: check the latest events, and if they are right, accept it with rollback --to"
             )
 
     if faults and gate.enabled:

@@ -15,12 +15,13 @@ import recall_spark
 from recall_spark.cluster.health import check_scheduling
 from recall_spark.cluster.session import is_local, spark_session
 from recall_spark.config.loading import fingerprint, public_settings
+from recall_spark.config.methods import own_source
 from recall_spark.config.settings import Settings
-from recall_spark.errors import RecallError
+from recall_spark.errors import ConfigError, RecallError
 from recall_spark.nightly.checks import check_log
 from recall_spark.nightly.doctor import check_cluster
 from recall_spark.nightly.lease import Lease
-from recall_spark.nightly.records import Request
+from recall_spark.nightly.records import Current, Request
 from recall_spark.nightly.retention import clear_run
 from recall_spark.nightly.workspace import Champion, Workspace
 from recall_spark.prepare.inputs import Inputs, find_inputs, read_inputs
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from recall_spark.publishing.registry import Registry
 
 # These change how a run is carried out, and nothing in its result.
-OPERATIONAL = ("output", "checks.", "lock.", "retention.", "export.", "train.timeout_seconds")
+OPERATIONAL = ("output", "checks.", "mlflow.", "lock.", "retention.", "export.", "train.timeout_seconds")
 
 
 @contextmanager
@@ -84,6 +85,13 @@ class Job:
 
     @cached_property
     def champion(self) -> Champion | None:
+        current = Current.find(self.workspace.root)
+        if current and not self.registry.find(current.token):
+            raise ConfigError(
+                f"this output's champion, version {current.model_version} of {current.model_name!r}, is not under "
+                f"{self.registry.model!r} at {self.registry.uri}. Check mlflow.tracking_uri, MLFLOW_TRACKING_URI and "
+                f"mlflow.model; to start afresh, use another output or delete {self.workspace.root / Current.filename}"
+            )
         version = self.registry.champion()
         champion = self.workspace.champion(version) if version else None
         if champion:
@@ -113,6 +121,7 @@ class Job:
         check_log(self.settings, self.inputs.log, champion)
         if earlier and earlier.parent == parent:
             return earlier
+        self.lease.confirm()
         clear_run(self.run.root)
         return Request(
             token=uuid.uuid4().hex,
@@ -140,7 +149,9 @@ class Job:
         settings = {
             key: value for key, value in public_settings(self.settings).items() if not key.startswith(OPERATIONAL)
         }
-        return fingerprint(recall_spark.__version__, settings)
+        return fingerprint(
+            recall_spark.__version__, settings, [own_source(name) for name in self.settings.negatives.methods]
+        )
 
     @cached_property
     def _stamp(self) -> str | None:

@@ -74,7 +74,7 @@ class Lease:
 
     def _beat(self) -> None:
         while not self._released.wait(self._settings.expiry_seconds / BEATS_PER_EXPIRY):
-            with suppress(OSError):  # The next beat may get through.
+            with suppress(Exception):  # Each storage has its own errors, and the next beat may get through.
                 if not self.claim.exists():
                     return
                 self._write()

@@ -45,7 +45,7 @@ def _adopt(uri: str, data: DatasetFolder, dataset: Dataset, fetch: Callable) -> 
         card = ModelCard.find(source)
         if card is None:
             raise ConfigError(f"negatives.mined.model: {uri} is not a model that recall-spark published")
-        if dataset.validation_time is None or card.trained_through >= dataset.validation_time:
+        if dataset.cutoffs is None or card.trained_through >= dataset.cutoffs.validation:
             raise ConfigError(
                 f"negatives.mined.model: {uri} may have trained on this run's held-out events. It takes "
                 "split.method = 'time' and a model older than they are; or leave the setting out"

@@ -9,7 +9,7 @@ from recall_spark.config.settings import Model
 from recall_spark.storage import Manifest
 from recall_spark.tables.manifests import Stage
 
-Status = Literal["promoted", "refused", "backfill"]
+Status = Literal["promoted", "refused", "backfill", "superseded"]
 
 
 class Request(Manifest):
@@ -45,9 +45,11 @@ class Current(Manifest):
 
     filename = "current.json"
 
+    model_name: str
     model_version: int
     model_uri: str
     recommendations: str
+    token: str
     as_of: date | None
 
 

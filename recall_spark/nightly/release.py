@@ -29,10 +29,18 @@ STAGES: dict[str, type[Stage]] = {
 
 def finished(job: Job) -> Result | None:
     """The stored answer, if this very request has run to its end."""
-    if job.registry.find(job.request.token) and (result := Result.find(job.run.root)):
-        log.info("this input and these settings have been run before: nothing to do")
-        return result.model_copy(update={"repeated": True, "tables": account(job).tables})
-    return None
+    version, result = job.registry.find(job.request.token), Result.find(job.run.root)
+    if not version or not result:
+        return None
+    log.info("this input and these settings have been run before: nothing to do")
+    is_champion, verdict = bool(job.champion and job.champion.version.number == version.number), result.gate
+    if is_champion and not result.promoted:
+        verdict = Verdict(status="promoted", reasons=["it has been made the champion by hand"])
+    elif result.promoted and not is_champion:
+        verdict = Verdict(status="superseded", reasons=["it is no longer the champion", _by_hand(version.number)])
+    return result.model_copy(
+        update={"repeated": True, "promoted": is_champion, "gate": verdict, "tables": account(job).tables}
+    )
 
 
 def publish(job: Job) -> Version:
@@ -56,8 +64,10 @@ def promote(job: Job, version: Version) -> Verdict:
     champion = job.champion
     if champion and champion.version.number == version.number:
         return Verdict(status="promoted", reasons=["an earlier attempt passed the gate"])
-    if is_backfill(job.settings, champion):
-        return Verdict(status="backfill", reasons=["the champion is from a later date, and stays"])
+    if is_backfill(job.settings, Dataset.read(job.data.root).log, champion):
+        return Verdict(
+            status="backfill", reasons=["the champion is from a later date, and stays", _by_hand(version.number)]
+        )
     if job.request.parent != (champion.version.folder if champion else None):
         return Verdict(status="refused", reasons=["the champion has changed since this model was measured"])
     trial = Evaluation.read(job.run.root).trial
@@ -85,6 +95,7 @@ def conclude(job: Job, version: Version, verdict: Verdict) -> Result:
     registry.close_run(version.run_id, {"gate": verdict.status, "gate_reasons": "; ".join(verdict.reasons)})
     result.write(job.run.root)
     try:
+        job.lease.confirm()
         prune(job.workspace, registry, job.settings.retention.runs, job.name)
     except (RecallError, OSError) as error:
         log.warning("old runs were not pruned, and the next run will try again: %s", error)
@@ -115,3 +126,7 @@ def account(job: Job, **more_seconds: float) -> Result:
         metrics=evaluation.metrics if evaluation else {},
         recommendations=str(job.run.recommendations) if "recommend" in seconds else None,
     )
+
+
+def _by_hand(number: int) -> str:
+    return f"to serve this version, run: recall-spark rollback CONFIG --to {number}"

@@ -39,6 +39,7 @@ def stage(manifest: type[Done]) -> Callable[[Callable[[Job], Done]], Callable[[J
             _ = job.request  # Clears an attempt that no longer stands.
             if done := manifest.find(job.run.root):
                 return done
+            job.lease.confirm()
             done = work(job)
             job.lease.confirm()
             return done.model_copy(update={"seconds": job.lap()}).write(job.run.root)
@@ -87,7 +88,10 @@ def evaluate(job: Job) -> Evaluation:
         rival = champion.run.model if dataset.rival == "model" else champion.run.measured, champion.data
     log.info("evaluate: building the indexes and scoring the test events")
     write_indexes(_present_users(job), dataset.log.users, job.settings, [job.run.measured, job.run.model])
-    return evaluate_model(job.spark, job.settings, job.data, dataset, job.run.measured, rival)
+    evaluation = evaluate_model(job.spark, job.settings, job.data, dataset, job.run.measured, rival)
+    if (repeats := evaluation.metrics["repeat_share"]) > 0.2 and not job.settings.recommend.allow_repeats:
+        log.warning("%.0f%% of test events are repeats, which only recommend.allow_repeats can offer", 100 * repeats)
+    return evaluation
 
 
 @stage(Recommended)

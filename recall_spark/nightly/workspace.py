@@ -74,6 +74,8 @@ class Workspace:
         """Send readers to the champion's recommendations, in one step that they cannot see half of."""
         target = champion.run.recommendations
         current = Current(
+            token=champion.request.token,
+            model_name=champion.version.model,
             model_version=champion.version.number,
             model_uri=champion.version.uri,
             recommendations=str(target),

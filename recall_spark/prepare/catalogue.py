@@ -1,16 +1,21 @@
 """The item table: numbers, features, click counts and the four distributions."""
 
+import logging
+
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from recall_spark.prepare.features import ids_do_not_match
 from recall_spark.sampling.distributions import DISTRIBUTIONS, probabilities
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.features import FeatureSpace
 from recall_spark.tables.layout import COUNTS
 from recall_spark.tables.ragged import to_lists
 from recall_spark.tables.vocabulary import FIRST_ID, Vocabulary
+
+log = logging.getLogger(__name__)
 
 
 def count_items(histories: DataFrame) -> DataFrame:
@@ -23,7 +28,7 @@ def count_items(histories: DataFrame) -> DataFrame:
 
 
 def build_catalogue(
-    counts: list[pa.Table], listing: pa.Table | None, space: FeatureSpace, earlier: Catalogue | None
+    counts: list[pa.Table], listing: pa.Table | None, space: FeatureSpace, earlier: Catalogue | None, only_listed: bool
 ) -> Catalogue:
     """Extend the earlier items with those that were counted or that the item table lists."""
     offered = [*(table["item_id"] for table in counts), *([listing["id"]] if listing else [])]
@@ -49,7 +54,15 @@ def build_catalogue(
         if earlier:
             was_listed[: len(earlier)] = earlier.column("listed") | earlier.column("delisted")
     delisted = was_listed & ~listed
-    eligible = listed | ((columns[COUNTS["test"]] > 0) & ~delisted)
+    # Nothing has trained the vector of an item without a click.
+    clicked = columns[COUNTS["test"]] > 0
+    if listing and not (clicked & listed).any():
+        raise ids_do_not_match("items", counts[0]["item_id"][0].as_py(), listing["id"][0].as_py())
+    eligible = clicked & (listed if only_listed else ~delisted)
+    if listing and (unlisted := (eligible & ~listed).sum()):
+        log.info(
+            "prepare: %d clicked items are not in the item table; items.only_listed would leave them out", unlisted
+        )
     clicks = columns[COUNTS["train"]]
     columns |= {name: probabilities(name, clicks, listed) for name in DISTRIBUTIONS}
     columns |= {"listed": listed, "delisted": delisted, "eligible": eligible}

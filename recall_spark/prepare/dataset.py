@@ -12,15 +12,15 @@ from recall_spark.config.settings import Split
 from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
 from recall_spark.prepare.events import BUCKETS
-from recall_spark.prepare.features import FeatureTable, fit_features
+from recall_spark.prepare.features import FeatureTable, fit_features, ids_do_not_match
 from recall_spark.prepare.impressions import count_impressions, line_up
 from recall_spark.prepare.inputs import Inputs
-from recall_spark.prepare.split import Cutoffs, choose_cutoffs, count_times, events_before, mark_split
+from recall_spark.prepare.split import choose_cutoffs, count_times, events_before, mark_split
 from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.features import FeatureSpace
 from recall_spark.tables.layout import COUNTS, DatasetFolder
-from recall_spark.tables.manifests import SEGMENTS, Dataset, Rival
+from recall_spark.tables.manifests import SEGMENTS, Cutoffs, Dataset, Rival
 from recall_spark.tables.vocabulary import FIRST_ID
 
 VALIDATION_USERS = 5_000
@@ -45,6 +45,7 @@ def write_dataset(
     histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
     everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
 
+    _check_ids_match(inputs, histories)
     buckets = count_by_bucket(everybody).toArrow()
     users = {segment: int(buckets[segment].to_numpy().sum()) for segment in SEGMENTS}
     if not users["train"] or not users["test"]:
@@ -60,8 +61,9 @@ def write_dataset(
     counts = [count_items(histories).toArrow()]
     if inputs.impressions:
         counts.append(count_impressions(inputs.impressions.histories, histories, cutoffs).toArrow())
+    only_listed = getattr(inputs.items.source, "only_listed", False) if inputs.items else False
     earlier_items = Catalogue.read(earlier.folder.root) if earlier else None
-    catalogue = build_catalogue(counts, listing, item_features, earlier_items)
+    catalogue = build_catalogue(counts, listing, item_features, earlier_items, only_listed)
     catalogue.write(folder.root)
     if inputs.impressions:
         write_parquet(line_up(inputs.impressions.histories, histories, catalogue.vocabulary), folder.exposures)
@@ -85,8 +87,7 @@ def write_dataset(
         user_rows=firsts[-1],
         events=dict(zip(SEGMENTS, totals.tolist(), strict=True)),
         users=users,
-        validation_time=cutoffs.validation if cutoffs else None,
-        test_time=cutoffs.test if cutoffs else None,
+        cutoffs=cutoffs,
         follows_champion=bool(before and cutoffs and cutoffs.validation > before.log.last_time),
         rival=rival,
         agreement=agreement,
@@ -95,20 +96,32 @@ def write_dataset(
     )
 
 
+def _check_ids_match(inputs: Inputs, histories: DataFrame) -> None:
+    others = {
+        "users": inputs.users.frame.select(F.col("id").alias("user_id")) if inputs.users else None,
+        "impressions": inputs.impressions.histories.select("user_id") if inputs.impressions else None,
+    }
+    for section, ids in others.items():
+        if ids is not None and histories.join(ids, "user_id", "semi").isEmpty():
+            raise ids_do_not_match(section, histories.head(1)[0].user_id, ids.head(1)[0].user_id)
+
+
 def _rival(inputs: Inputs, split: Split, before: Dataset | None) -> Rival | None:
     """The published champion has met every event up to its last; its measured twin, none of its test events."""
     if before is None:
         return None
     if inputs.log.last_time > before.log.last_time:
         return "model"
-    return "measured" if (inputs.log.digest, split) == (before.log.digest, before.split) else None
+    # Where a time alone divides its test events from the rest, it does so in a corrected log too.
+    is_by_time = before.cutoffs and not before.cutoffs.halved and inputs.log.last_time == before.log.last_time
+    return "measured" if split == before.split and (is_by_time or inputs.log.digest == before.log.digest) else None
 
 
 def _cutoffs(
     histories: DataFrame, inputs: Inputs, split: Split, before: Dataset | None, rival: Rival | None
 ) -> Cutoffs:
-    if rival == "measured" and before and before.validation_time is not None and before.test_time is not None:
-        return Cutoffs(before.validation_time, before.test_time)
+    if rival == "measured" and before and before.cutoffs:
+        return before.cutoffs
     counted = count_times(histories, inputs.log.events).toArrow().sort_by("time")
     if not len(counted):
         raise _too_small(inputs, split)

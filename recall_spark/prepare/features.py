@@ -72,6 +72,12 @@ def check_features(section: str, source: Features, frame: DataFrame) -> FeatureT
     return FeatureTable(frame, source, found.rows, found.digest)
 
 
+def ids_do_not_match(section: str, in_events: str, in_table: str) -> InputError:
+    return InputError(
+        f"no id in {section} is one of the events': it has {in_table!r}, and the events have {in_events!r}"
+    )
+
+
 def fit_features(section: str, sample: pa.StructArray, source: Features, earlier: FeatureSpace) -> FeatureSpace:
     """Fields and tokens for a table's rows. Earlier tokens and bins stay as they were."""
     earlier_edges = {field.name: field.edges for field in earlier.fields}

@@ -7,8 +7,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from recall_spark.prepare.split import Cutoffs
 from recall_spark.tables.layout import EXPOSURES_SCHEMA, IMPRESSIONS
+from recall_spark.tables.manifests import Cutoffs
 from recall_spark.tables.ragged import Ragged
 from recall_spark.tables.vocabulary import Vocabulary
 
@@ -17,7 +17,7 @@ def count_impressions(shown: DataFrame, histories: DataFrame, cutoffs: Cutoffs |
     """How often each item was shown up to the end of each segment, to anybody."""
     time = F.col("time")
     if cutoffs:
-        limits = [time < cutoff for cutoff in cutoffs]
+        limits = [time < cutoff for cutoff in (cutoffs.validation, cutoffs.test)]
     else:
         last = {start: F.element_at("times", F.col(start)) for start in ("validation_start", "test_start")}
         shown = shown.join(

@@ -22,8 +22,10 @@ log = logging.getLogger(__name__)
 
 # On the low side, as for compressed files: too many partitions cost less than too few.
 BYTES_PER_EVENT = 10
+COMPACT_DATES = "Numbers are read as epoch times: for ones like 20270102, set events.time_format = 'yyyyMMdd'"
+LINE_BREAKS = "If quoted fields hold line breaks, set events.multiline."
 REMEDIES = {
-    "no usable time": "For dates that do not start with the year, set events.time_format, as in 'dd/MM/yyyy'.",
+    "no usable time": f"Unless dates start with the year, set events.time_format, as in 'dd/MM/yyyy'. {LINE_BREAKS}",
     "wrong encoding": "Set events.encoding.",
 }
 
@@ -91,7 +93,7 @@ def read_inputs(spark: SparkSession, settings: Settings, files: dict[str, Files 
 def _read_log(
     spark: SparkSession, settings: Settings, source: Events, files: Files | None, rejects: UPath, on_failure: ExitStack
 ) -> Log:
-    parts = read_source(spark, source, files, _needed(source, source))
+    parts = read_source(spark, source, files, _needed(source, source), source.multiline)
     many_files = files is None or len(files.paths) > 1
     events = union([select_events(part, source, settings.period, many_files) for part in parts])
     histories = group_histories(events, _partitions(spark, files)).persist(StorageLevel.DISK_ONLY)
@@ -100,7 +102,7 @@ def _read_log(
     if found.rejected:
         _report_rejected(events, found.rejected, found.events, source, rejects)
     if not found.events:
-        period = f" in the period before {settings.as_of}" if settings.as_of else ""
+        period = f" in the period before {settings.as_of}. {COMPACT_DATES}" if settings.as_of else ""
         raise InputError(f"the input is empty: {source.path or source.table} has no events{period}")
     id_types = {"user_id_type": parts[0].id_type(source.user), "item_id_type": parts[0].id_type(source.item)}
     return Log(histories, LogSummary(**found.asDict(), **id_types))
@@ -153,7 +155,7 @@ def _report_rejected(events: DataFrame, rejected: int, accepted: int, source: Ev
     share = rejected / (rejected + accepted)
     message = (
         f"{rejected:,} rows ({share:.1%}) cannot be used, such as user {user!r}, item {item!r}, time {time!r}: "
-        f"{problem}. They are saved in {folder}. {REMEDIES.get(problem, '')}"
+        f"{problem}. They are saved in {folder}. {REMEDIES.get(problem, LINE_BREAKS)}"
     ).strip()
     if share > source.max_rejected_share:
         raise InputError(f"{message} The job stops above events.max_rejected_share = {source.max_rejected_share}.")

@@ -50,7 +50,7 @@ class Rows:
         return "string"
 
     def id(self, name: str) -> Column:
-        """Ids as text, exactly as given, and null where they are blank."""
+        """Ids as text, exactly as given, and null where they are blank or a database's mark for null."""
         column, kind = self.column(name), self.type(name)
         if isinstance(kind, T.FloatType | T.DoubleType):
             # pandas stores whole numbers with gaps as floats. Large ones have lost digits, so they are no ids.
@@ -58,7 +58,7 @@ class Rows:
             column = F.when(is_exact & (column % 1 == 0), column.try_cast("bigint"))
         elif isinstance(kind, T.BinaryType | T.ArrayType | T.MapType | T.StructType):
             raise InputError(f"column {name!r} holds {kind.simpleString()}, and ids must be text or integers")
-        return F.when(F.trim(column.cast("string")) != "", column.cast("string"))
+        return F.when(~F.trim(column.cast("string")).isin("", "\\N"), column.cast("string"))
 
     def _field(self, name: str) -> T.StructField:
         position = match_column(name, self.names)

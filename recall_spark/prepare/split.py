@@ -1,22 +1,17 @@
 """Where each history's validation and test events start."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recall_spark.config.settings import Split
+from recall_spark.tables.manifests import Cutoffs
 
 SAMPLED_TIMES = 200_000
-
-
-class Cutoffs(NamedTuple):
-    """The first validation time and the first test time."""
-
-    validation: float
-    test: float
+# With fewer, halving might leave no test event.
+FEWEST_TO_HALVE = 20
 
 
 def count_times(histories: DataFrame, events: int) -> DataFrame:
@@ -29,7 +24,7 @@ def count_times(histories: DataFrame, events: int) -> DataFrame:
 def choose_cutoffs(times: np.ndarray, split: Split, after: float | None) -> Cutoffs:
     """Hold out the latest shares of the sorted times, but none up to `after` while there are later ones.
 
-    Events at one time stay together, so with coarse times there may be no validation events.
+    Events at one time stay together, unless times are so coarse that this would leave no validation events.
     """
     is_limited = after is not None and times[-1] > after
     first = int(np.searchsorted(times, after, side="right")) if after is not None and is_limited else 0
@@ -39,7 +34,8 @@ def choose_cutoffs(times: np.ndarray, split: Split, after: float | None) -> Cuto
     validation_start = max(first, test_start - math.ceil(held_out * split.validation_share / shares))
     if not is_limited and times[validation_start] == times[0]:
         validation_start = test_start
-    return Cutoffs(float(times[validation_start]), float(times[test_start]))
+    halved = validation_start == test_start and len(times) - test_start >= FEWEST_TO_HALVE
+    return Cutoffs(validation=times[validation_start], test=times[test_start], halved=halved)
 
 
 def mark_split(histories: DataFrame, cutoffs: Cutoffs | None) -> DataFrame:
@@ -47,7 +43,9 @@ def mark_split(histories: DataFrame, cutoffs: Cutoffs | None) -> DataFrame:
     if cutoffs is None:
         starts = [F.greatest(F.size("items") - held_out, F.lit(1)) for held_out in (2, 1)]
     else:
-        starts = [events_before(time) for time in cutoffs]
+        starts = [events_before(cutoffs.validation), events_before(cutoffs.test)]
+        if cutoffs.halved:
+            starts[1] = F.shiftright(starts[0] + F.size("items") + F.pmod(F.hash("user_id"), F.lit(2)), 1)
     return histories.withColumns(dict(zip(("validation_start", "test_start"), starts, strict=True)))
 
 

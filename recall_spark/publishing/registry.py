@@ -63,7 +63,8 @@ class Registry:
     def find(self, token: str) -> Version | None:
         with self._explained():
             found = self._client.search_model_versions(f"tags.{TOKEN_TAG} = '{token}'")
-        return self._describe(found[0]) if found else None
+        # A copy under another model's name has the same tags.
+        return next((self._describe(version) for version in found if version.name == self.model), None)
 
     def open_run(self, name: str, token: str, parent: str | None = None) -> Run:
         """The MLflow run that carries this token, created if need be."""
@@ -85,7 +86,9 @@ class Registry:
             values = {"loss": epoch.loss} | {f"validation_{name}": value for name, value in epoch.validation.items()}
             points += [Metric(name, value, now, step) for name, value in values.items()]
         with self._explained():
-            self._client.log_batch(run_id, points, [Param(key, str(value)) for key, value in settings.items()])
+            self._client.log_batch(
+                run_id, points, [Param(re.sub(r"[^\w. -]", "_", key), str(value)) for key, value in settings.items()]
+            )
 
     def attach(self, run_id: str, name: str, text: str) -> None:
         with self._explained():
@@ -143,6 +146,7 @@ class Registry:
         # Where the files can be read directly, their URI loads without a tracking URI being set.
         uri = version.source if self._artifacts else f"models:/{self.model}/{version.version}"
         return Version(
+            self.model,
             int(version.version),
             version.tags.get(FOLDER_TAG),
             version.tags.get(TOKEN_TAG),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Version:
+    model: str
     number: int
     folder: str | None
     """The name of its run folder; None for a version that something else registered."""

@@ -52,9 +52,9 @@ class Srns(UniformPool):
         return self.source.own(batch, count)[last_targets]
 
     def _remember(self, scene: Scene) -> None:
-        """Offer each window's user as many new items as are held, and keep half by their latest scores."""
+        """Offer each window's user new items, and keep as many as before, drawn by their latest scores."""
         batch, towers, size = scene.batch, scene.encoding.towers, self._held.shape[1]
-        offered = torch.cat([self._held, self._draw(batch, size)], 1).sort(1).values
+        offered = torch.cat([self._held, self._draw(batch, self.settings.srns.refresh)], 1).sort(1).values
         items, places = offered.unique(return_inverse=True)
         users = scene.encoding.calm.users[batch.is_target.sum(1).cumsum(0) - 1]
         logits = cosines(users, take(towers.item_vectors(towers.embed_items(items)), places)) / scene.temperature

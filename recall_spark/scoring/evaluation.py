@@ -51,6 +51,7 @@ def evaluate_model(
     metrics |= {name: len(items) / eligible for name, items in tally.items.items()}
     trial = Trial(
         k=trial_k,
+        protocol=f"{settings.split.method}, repeats {settings.recommend.allow_repeats}",
         chance=trial_k / eligible,
         model=tally.comparison("trial"),
         over_popular=tally.comparison("trial_over_popular"),

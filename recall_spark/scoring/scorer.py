@@ -9,7 +9,7 @@ from recall_spark.retrieval.metrics import ranking_metrics
 from recall_spark.retrieval.retriever import Retriever
 from recall_spark.retrieval.towers import Queries
 from recall_spark.scoring.tally import Tally
-from recall_spark.tables.ragged import Ragged
+from recall_spark.tables.ragged import Membership, Ragged
 from recall_spark.tables.vocabulary import UNKNOWN
 
 TRIAL_EVENTS_PER_USER = 20
@@ -38,6 +38,9 @@ class Scorer:
     def _add_lists(self, queries: Queries, targets: Ragged) -> None:
         """One list a user, made before the test events and scored against all of them."""
         model, k, excluded = self.model, self.cutoffs[-1], self.model.excluded(queries)
+        owners, items = targets.flatten()
+        repeats = np.bincount(owners, Membership(queries.histories).contains(owners, items))
+        self.tally.add_values("repeat_share", repeats / targets.lengths)
         vectors = model.user_vectors(queries)
         in_full = {
             "": model.exact.search(vectors, k, excluded),

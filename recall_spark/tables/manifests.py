@@ -36,6 +36,15 @@ class LogSummary(BaseModel):
     item_id_type: IdType
 
 
+class Cutoffs(BaseModel):
+    """The first validation time and the first test time."""
+
+    validation: float
+    test: float
+    halved: bool = False
+    """The two are one time, so each user's held-out events are shared out by position."""
+
+
 class Dataset(Manifest):
     """Describes `items.parquet` and the `users` table."""
 
@@ -50,8 +59,7 @@ class Dataset(Manifest):
     events: dict[Segment, int]
     users: dict[Segment, int]
     """Users with a target in each segment. Nobody's first event is a target."""
-    validation_time: float | None
-    test_time: float | None
+    cutoffs: Cutoffs | None
     follows_champion: bool
     """Every held-out event is later than all that the champion has trained on."""
     rival: Rival | None
@@ -151,6 +159,8 @@ class Trial(BaseModel):
     """Next-event hit rates on the same test events, for the gate."""
 
     k: int
+    protocol: str
+    """Hit rates of different nights compare only under the same one."""
     chance: float
     model: Comparison
     over_popular: Comparison

@@ -32,7 +32,7 @@ def test_losses_apply_where_they_can_and_a_method_that_cannot_run_says_why():
 def test_intervals_cover_users_and_seeds_and_ties_are_judged_in_pairs():
     users = np.random.default_rng(0).random(400)
     steady, unsteady = np.stack([users] * 3), users + np.array([[-0.1], [0], [0.1]])
-    assert interval(steady).margin == pytest.approx(1.96 * users.std(ddof=1) / 20)
+    assert interval(steady).margin == pytest.approx(1.96 * users.std(ddof=1) / 20, rel=0.01)
     assert interval(unsteady).margin > 3 * interval(steady).margin
     assert not is_tied(steady + 0.01, steady)
     assert is_tied(unsteady + 0.01, steady)

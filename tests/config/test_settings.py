@@ -59,7 +59,14 @@ def test_a_file_saved_on_windows_loads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "uri", ["https://ana:hunter2@host/x", "postgresql://ana:p@ss/hunter2@host/db", "https://host/x?a=1&token=hunter2"]
+    "uri",
+    [
+        "https://ana@shop.example:hun'hunter2@host/x",
+        "https://hunter2@host",
+        "mssql://host/?odbc_connect=PWD%3Dhunter2",
+        "postgresql://ana:p@ss/hunter2@host/db",
+        "https://host/x?a=1&token=hunter2",
+    ],
 )
 def test_credentials_are_never_shown_or_stored(uri):
     settings = configured(f"mlflow.tracking_uri={uri}", "spark.hadoop.fs.s3a.secret.key=hunter2")
@@ -68,6 +75,11 @@ def test_credentials_are_never_shown_or_stored(uri):
     with pytest.raises(ConfigError, match="must not hold credentials") as caught:
         configured(f"output={uri}")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("uri", ["hdfs://host:8020/user/ana@shop.example/x", "abfss://container@account/x"])
+def test_other_at_signs_are_no_credentials(uri):
+    assert configured(f"output={uri}").output == uri
 
 
 def test_every_setting_is_documented():

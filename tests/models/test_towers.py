@@ -61,7 +61,7 @@ def test_lightgcn_is_the_mean_of_normalised_hops_in_training_and_without_the_gra
 
     model.propagate()
     np.testing.assert_allclose(trained(model, [[2, 3]] * 3, [2, 3, 4], 1), expected[14:], atol=1e-5)
-    np.testing.assert_allclose(served(model, histories, [2, 3, 4]), expected[14:], atol=1e-5)
+    np.testing.assert_allclose(served(model, [each * 2 for each in histories], [2, 3, 4]), expected[14:], atol=1e-5)
     np.testing.assert_allclose(item_vectors(model), expected[:12], atol=1e-5)
 
 

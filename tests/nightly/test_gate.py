@@ -11,6 +11,7 @@ def trial(hit=0.5, over_popular=0.2, over_champion=None, users=2_000):
 
     return Trial(
         k=100,
+        protocol="time",
         chance=0.1,
         model=measured(hit),
         over_popular=measured(over_popular),

@@ -176,6 +176,12 @@ def test_a_backfill_leaves_the_champion_and_retention_keeps_its_predecessor(nigh
 
 def test_rolling_back_moves_the_alias_and_the_recommendations_and_a_repeat_does_not_undo_it(nights):
     assert roll_back(nights.settings(SECOND)).recommendations == nights.results[FIRST].recommendations
-    assert nights.run(SECOND).repeated
-    assert nights.champion == 1
+    again = nights.run(SECOND)
+    assert (again.repeated, again.promoted, again.gate.status, nights.champion) == (True, False, "superseded", 1)
     assert roll_back(nights.settings(SECOND), to=2).model_version == nights.champion == 2
+
+
+def test_another_registry_cannot_touch_this_outputs_champion(nights):
+    with pytest.raises(ConfigError, match="is not under 'other'"):
+        nights.run(SECOND, "mlflow.model=other")
+    assert nights.champion == 2

@@ -46,9 +46,21 @@ def test_a_log_too_small_to_split_says_so(spark, tmp_path):
 
 @given(st.lists(st.integers(0, 30), min_size=1).map(sorted), st.none() | st.integers(0, 30))
 def test_cutoffs_leave_a_test_event_and_hold_out_nothing_that_the_champion_met(times, after):
-    validation, test = choose_cutoffs(np.array(times), Split(), after)
-    assert validation <= test <= times[-1]
-    assert after is None or after >= times[-1] or validation > after
+    cutoffs = choose_cutoffs(np.array(times), Split(), after)
+    assert cutoffs.validation <= cutoffs.test <= times[-1]
+    assert after is None or after >= times[-1] or cutoffs.validation > after
+
+
+def test_plain_dates_still_leave_validation_events(spark, tmp_path):
+    rows = [(user, f"{user % 5}-{n}", f"2024-03-0{1 + n // 2}") for user in range(30) for n in range(4)]
+    assert Dataset.read(prepared(spark, tmp_path, rows).root).events == {"train": 60, "validation": 30, "test": 30}
+
+
+@pytest.mark.parametrize(("section", "key"), [("users", "user_id"), ("items", "item_id")])
+def test_a_table_whose_ids_match_no_event_is_refused(spark, tmp_path, section, key):
+    write_csv(tmp_path / "table.csv", [("1.0", "red")], f"{key},colour")
+    with pytest.raises(InputError, match=f"no id in {section}.*'1.0'"):
+        prepared(spark, tmp_path, ROWS, f"{section}.path={tmp_path}/table.csv")
 
 
 def test_features_are_inferred_and_a_repeated_row_multiplies_nothing(spark, tmp_path):
@@ -70,6 +82,7 @@ def test_features_are_inferred_and_a_repeated_row_multiplies_nothing(spark, tmp_
     tokens = dataset.item_features.vocabulary.decode(np.array(items["b"]["features"])).to_pylist()
     assert tokens == ["shelf=1", "tags=x", "tags=y1", "price=0"]
     assert items["f"]["eligible"] and items["f"]["features"] == [UNKNOWN, UNKNOWN, 0, UNKNOWN]
+    assert not items["39"]["eligible"]
     profiles = sorted((row["user_id"], row["profile"]) for row in users_by_number(data).values())
     assert profiles == [("ann", [FIRST_ID]), ("bob", [FIRST_ID]), ("cy", [UNKNOWN]), ("di", [UNKNOWN])]
 
