@@ -1,6 +1,10 @@
 """A result as a few lines for a person."""
 
+import os
 import shlex
+import shutil
+import sys
+from pathlib import Path
 
 from recall_spark.nightly.records import Result
 
@@ -28,7 +32,8 @@ def summarise(result: Result) -> str:
             [f"{result.model_name} version {result.model_version}: {result.gate.status}", *result.gate.reasons]
         )
         is_server = result.tracking_uri.startswith("http")
-        command = f"mlflow ui --backend-store-uri {shlex.quote(result.tracking_uri)}"
+        program = "mlflow" if shutil.which("mlflow") else os.path.relpath(Path(sys.executable).with_name("mlflow"))
+        command = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.quote(program)} ui --backend-store-uri {shlex.quote(result.tracking_uri)}"
         facts["MLflow"] = result.tracking_uri if is_server else command
     lines = [f"{name:<17}" + text.replace("\n", "\n" + " " * 17) for name, text in facts.items()]
     return "\n".join(["", *_metric_table(result.metrics), *lines])

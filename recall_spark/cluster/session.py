@@ -54,7 +54,7 @@ def shipped_files() -> dict[str, str]:
 
 
 def log_file() -> Path:
-    """Where a session started by this process keeps Spark's own output."""
+    """Where a session started by this process keeps Spark's own output, which stays only after a failure."""
     return Path(gettempdir(), f"recall-spark-{os.getpid()}.log")
 
 
@@ -69,6 +69,8 @@ def spark_session(settings: Settings, input_bytes: int | None = None) -> Iterato
         spark.conf.set(key, value)
     try:
         yield spark
+        if started:
+            log_file().unlink(missing_ok=True)
     finally:
         if started:
             spark.stop()

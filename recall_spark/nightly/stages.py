@@ -53,9 +53,8 @@ def stage(manifest: type[Done]) -> Callable[[Callable[[Job], Done]], Callable[[J
 def prepare(job: Job) -> Prepared:
     champion = job.champion
     earlier = Earlier(champion.data, champion.dataset) if champion else None
-    dataset = Dataset.find(job.data.root) or write_dataset(
-        job.spark, job.inputs, job.settings.split, earlier, job.data
-    ).write(job.data.root)
+    dataset = Dataset.find(job.data.root)
+    dataset = dataset or write_dataset(job.spark, job.inputs, job.settings.split, earlier, job.data)
     job.inputs.release()
     log.info("prepare: {events:,} events, {users:,} users, {items:,} items".format(**dataset.counts))
     check_past(job.settings, dataset)

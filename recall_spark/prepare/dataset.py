@@ -93,7 +93,7 @@ def write_dataset(
         agreement=agreement,
         item_features=item_features,
         user_features=user_features,
-    )
+    ).write(folder.root)
 
 
 def _check_ids_match(inputs: Inputs, histories: DataFrame) -> None:

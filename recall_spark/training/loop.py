@@ -42,8 +42,8 @@ def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
     for segment in SEGMENTS:
         if segment not in trainer.progress.finished:
             trainer.train(plan.phase(segment))
-            if ranks.rank == 0 and (segment == "validation" or (segment == "test" and "test" in plan.rows)):
-                trainer.save(segment, plan.run.model if segment == "test" else plan.run.measured)
+            if ranks.rank == 0 and segment in plan.saved:
+                trainer.save(segment, plan.saved[segment])
             trainer.progress.finished.append(segment)
     progress = trainer.progress
     return Training(
@@ -126,9 +126,8 @@ class Trainer:
         torch.manual_seed(np.random.SeedSequence([*seed, ranks.rank]).generate_state(1)[0])
         self.objective.begin_epoch(phase.segment, len(progress.curve))
         total, targets = torch.zeros((), device=ranks.device), 0
-        with closing(
-            stream_batches(self.plan.windows.segment(phase.segment), rows, ranks.rank, ranks.size, seed)
-        ) as stream:
+        table = self.plan.windows.segment(phase.segment)
+        with closing(stream_batches(table, rows, ranks.rank, ranks.size, seed)) as stream:
             for step in range(phase.steps_per_epoch):
                 asked = time.monotonic()
                 columns = {

@@ -59,6 +59,13 @@ class Plan:
     def architecture(self) -> Architecture:
         return self.dataset.architecture(self.recipe.model)
 
+    @property
+    def saved(self) -> dict[Segment, UPath]:
+        """Where the model goes once it has met each segment."""
+        if "test" not in self.rows:
+            return {"train": self.run.measured}
+        return {"validation": self.run.measured, "test": self.run.model}
+
     def phase(self, segment: Segment) -> Phase:
         train = self.recipe.train
         assert train.batch and train.epochs
