@@ -14,8 +14,6 @@ import psutil
 
 from benchmarks.measure import BIN, ROOT, sets
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-
 
 class Cluster:
     def __init__(self, folder):

@@ -33,7 +33,9 @@ def summarise(result: Result) -> str:
         )
         is_server = result.tracking_uri.startswith("http")
         program = "mlflow" if shutil.which("mlflow") else os.path.relpath(Path(sys.executable).with_name("mlflow"))
-        command = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.quote(program)} ui --backend-store-uri {shlex.quote(result.tracking_uri)}"
+        command = shlex.join(
+            ["MLFLOW_DISABLE_TELEMETRY=true", program, "ui", "--backend-store-uri", result.tracking_uri]
+        )
         facts["MLflow"] = result.tracking_uri if is_server else command
     lines = [f"{name:<17}" + text.replace("\n", "\n" + " " * 17) for name, text in facts.items()]
     return "\n".join(["", *_metric_table(result.metrics), *lines])

@@ -33,7 +33,8 @@ class Srns(Section):
 
 
 class Irgan(Section):
-    temperature: PositiveFloat = 2
+    temperature: PositiveFloat = 6
+    """The paper's 0.2 leaves the discriminator only the top few items, and it learns no ranking of the rest."""
     pretraining_epochs: Annotated[int, Field(ge=0)] = 1
 
 
@@ -48,7 +49,8 @@ class Mcns(Section):
 
 
 class MixGcf(Section):
-    candidates: Few = 16
+    candidates: Few = 4
+    """The paper takes 16 to 64, which on cosines validated worse and costs more."""
 
 
 class Negatives(Section):

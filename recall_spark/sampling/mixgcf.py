@@ -14,10 +14,13 @@ class MixGcf(UniformPool):
     def select(self, scene: Scene) -> Contrast:
         encoding = scene.encoding
         hops = encoding.embedded.view(len(encoding.items), -1, encoding.users.shape[1])
+        # Each item's hops add up to its unit vector, and the mixture is not normalised again: a blend of
+        # several items points at the user more squarely than any real one, and no positive could beat it.
+        hops = hops / hops.sum(1, keepdim=True).norm(dim=2, keepdim=True).clamp(min=1e-6)
         shares = torch.rand(len(encoding.users), hops.shape[1], 1, device=hops.device)
         positives = take(hops, encoding.places(scene.batch.targets))
         mixed = mix_hops(encoding.users.detach(), positives, hops, scene.places, scene.masked, shares)
-        negative = (encoding.users * encoding.towers.item_vectors(mixed.flatten(1))).sum(1, keepdim=True)
+        negative = (encoding.users * mixed.sum(1)).sum(1, keepdim=True)
         return Contrast(encoding.positive, negative, scene.masked.all(1, keepdim=True))
 
 
