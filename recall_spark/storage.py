@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 from upath import UPath
@@ -46,6 +46,11 @@ def write_atomically(path: UPath, content: bytes) -> None:
         os.replace(draft.path, path.path)
     else:
         path.fs.mv(draft.path, path.path)
+
+
+def read_json(path: UPath) -> Any:
+    # In one request: an open object fails if it is replaced between two.
+    return json.loads(path.fs.cat_file(path.path))
 
 
 def remove(path: UPath) -> None:
@@ -97,7 +102,7 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, folder: UPath) -> Self:
         path = folder / cls.filename
-        fields = json.loads(path.read_bytes())
+        fields = read_json(path)
         if fields.get("format", FORMAT) > FORMAT:
             raise RecallError(
                 f"{path} has format {fields['format']}, and this release knows formats up to {FORMAT}: "

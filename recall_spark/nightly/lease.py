@@ -20,7 +20,7 @@ from upath import UPath
 
 from recall_spark.config.settings import Lock
 from recall_spark.errors import RecallError
-from recall_spark.storage import children, remove, write_atomically
+from recall_spark.storage import children, read_json, remove, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Lease:
         for path in children(self._folder):
             if path.suffix == ".claim" and path.name != self.claim.name:
                 with suppress(FileNotFoundError):
-                    claim = json.loads(path.read_bytes())
+                    claim = read_json(path)
                     if self._is_alive(path.name, claim):
                         return claim
                     remove(path)

@@ -129,7 +129,7 @@ def test_the_next_night_starts_warm_with_stable_ids_and_survives_a_crash(nights,
 
 def test_the_champion_is_scored_only_on_events_that_it_never_met(nights):
     dataset = json.loads((locate(nights.results[SECOND].tables["items"]).parent / "dataset.json").read_text())
-    assert dataset["validation_time"] > pc.max(SHOP.clicks().filter(before(FIRST))["timestamp"]).as_py()
+    assert dataset["cutoffs"]["validation"] > pc.max(SHOP.clicks().filter(before(FIRST))["timestamp"]).as_py()
     assert Evaluation.read(locate(nights.results[SECOND].run)).trial.over_champion.users > 50
 
 
