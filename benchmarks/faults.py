@@ -104,14 +104,12 @@ class Nights:
         elif victim == "driver's JVM":
             job.kill()
         elif victim == "driver's Python":
-            next(each for each in job.children() if "nightly.py" in " ".join(each.cmdline())).kill()
+            next(each for each in job.children() if "nightly.py" in command_line(each)).kill()
         else:
             below = self.cluster.processes() if on_cluster else job.children(recursive=True)
             name = "pyspark.daemon" if victim == "rank" else "CoarseGrainedExecutorBackend"
             # The Python worker that has loaded PyTorch is the largest.
-            max(
-                (each for each in below if name in " ".join(each.cmdline())), key=lambda each: each.memory_info().rss
-            ).kill()
+            max((each for each in below if name in command_line(each)), key=lambda each: each.memory_info().rss).kill()
 
     def scramble(self, how, night):
         random, items = np.random.default_rng(0), self.clicks.item_id.to_numpy().copy()
@@ -142,6 +140,12 @@ class Nights:
 
     def _bundles(self):
         return len(list(self.cluster.folder.glob("artifacts/*/*/artifacts/model")))
+
+
+def command_line(process):
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
 
 
 def endure(nights, night, victim, moment, on_cluster):

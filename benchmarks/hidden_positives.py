@@ -24,6 +24,7 @@ SAMPLERS = {
     "dns": ["negatives.method=dns", "negatives.selected=1"],
     "srns": ["negatives.method=srns"],
     "srns without its variance term": ["negatives.method=srns", "negatives.srns.variance_weight=0"],
+    "srns with a memory no harder than DNS's draws": ["negatives.method=srns", "negatives.srns.temperature=1000"],
 }
 SEEDS = 3
 

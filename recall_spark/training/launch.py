@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import socket
 import socketserver
 import threading
@@ -21,6 +22,7 @@ from recall_spark.errors import TrainingError
 
 Message = dict[str, Any]
 CONNECT_TIMEOUT_SECONDS = 30
+LOST_PEER = re.compile(r"gloo.*Connection (closed|reset) by peer")
 
 # TorchDistributor offers no way to pass a log server in. Other users of it in this process keep its own.
 _launching = threading.local()
@@ -55,9 +57,9 @@ def run_on_ranks(
         # `run` would put each rank behind two more Python processes, which cost seconds and lose its traceback.
         return launcher._run_distributed_training(task, work, None, None)
     except Exception as error:
-        if inbox.failures:
-            # The first to fail is the cause: the others only lose their connection to it.
-            raise TrainingError("rank {rank} failed:\n{traceback}".format(**inbox.failures[0])) from None
+        # The ranks that merely lost their connection to the failed one are not the cause.
+        if causes := [failure for failure in inbox.failures if not LOST_PEER.search(failure["traceback"])]:
+            raise TrainingError("rank {rank} failed:\n{traceback}".format(**causes[0])) from None
         raise TrainingError(f"a rank or its executor died: {_cause(error)}") from error
     finally:
         del _launching.inbox

@@ -59,7 +59,7 @@ def test_a_killed_rank_fails_the_job(spark):
     def work(ranks, report):
         return os._exit(9) if ranks.rank == 1 else ranks.sum(1)
 
-    with pytest.raises(TrainingError):
+    with pytest.raises(TrainingError, match="a rank or its executor died"):
         run_on_ranks(spark, work, TWO, print)
 
 
