@@ -49,13 +49,15 @@ def run_on_ranks(
         inbox = inputs["log_streaming_client"]
         return _run_rank(work, (inbox.address, inbox.port), use_gpu, max(threads, 1), timeout_seconds)
 
+    # Given rows, the tasks read them, and Spark keeps their Python workers, PyTorch loaded, for the next stage.
+    tasks = None if use_gpu else spark.range(workers, numPartitions=workers)
     inbox = _Inbox(listen)
     launcher = distributor.TorchDistributor(workers, local_mode=False, use_gpu=use_gpu)
     launcher.logger.setLevel(logging.WARNING)
     _launching.inbox = inbox
     try:
         # `run` would put each rank behind two more Python processes, which cost seconds and lose its traceback.
-        return launcher._run_distributed_training(task, work, None, None)
+        return launcher._run_distributed_training(task, work, None, tasks)
     except Exception as error:
         # The ranks that merely lost their connection to the failed one are not the cause.
         if causes := [failure for failure in inbox.failures if not LOST_PEER.search(failure["traceback"])]:
@@ -117,5 +119,6 @@ class _Inbox:
 
 
 def _cause(error: Exception) -> str:
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith(("\t", " "))]
-    return " ".join(lines[:4])[:1000]
+    """Spark's reason, without the Java stack around it."""
+    reason = str(error).rpartition("Most recent failure reason:")[2]
+    return " ".join([line for line in reason.splitlines() if line.strip() and not line[0].isspace()][:3])[:600]
