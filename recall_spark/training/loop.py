@@ -157,7 +157,7 @@ def _distribute(objective: Objective, ranks: Ranks) -> nn.Module:
         return objective
     # The optimiser exchanges the tables' touched rows itself, which NCCL's all-reduce cannot.
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, list(tables))
-    return DistributedDataParallel(objective, broadcast_buffers=False)
+    return DistributedDataParallel(objective, forward_sync_buffers=False)
 
 
 def _diverged() -> TrainingError:

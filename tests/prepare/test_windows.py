@@ -17,7 +17,7 @@ from recall_spark.retrieval.retriever import Retriever
 from recall_spark.retrieval.towers import Queries
 from recall_spark.tables.catalogue import Catalogue, read_folder
 from recall_spark.tables.manifests import SEGMENTS, Dataset
-from recall_spark.tables.vocabulary import FIRST_ID, PADDING, UNKNOWN
+from recall_spark.tables.vocabulary import PADDING, UNKNOWN
 from tests.support import items_by_id, prepare_dataset, ragged, recipe_for, settings_for, users_by_number, write_csv
 
 
@@ -144,7 +144,7 @@ def test_mined_negatives_are_the_miners_ranks_by_brute_force(spark, shop, shop_d
     )
     scores = retriever.user_vectors(queries) @ retriever.item_vectors.T
     ranks = {
-        1 + (own[FIRST_ID:] > own[item]).sum()
+        1 + (own[retriever.eligible] > own[item]).sum()
         for row, own in zip(rows, scores, strict=True)
         for item in row["negatives_mined"]
     }
