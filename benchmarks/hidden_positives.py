@@ -25,6 +25,12 @@ SAMPLERS = {
     "srns": ["negatives.method=srns"],
     "srns without its variance term": ["negatives.method=srns", "negatives.srns.variance_weight=0"],
     "srns with a memory no harder than DNS's draws": ["negatives.method=srns", "negatives.srns.temperature=1000"],
+    # The best of eight uniform items outside the whole history: DNS on exactly SRNS's candidates.
+    "dns on those candidates": [
+        "negatives.method=srns",
+        "negatives.srns.temperature=1000",
+        "negatives.srns.variance_weight=0",
+    ],
 }
 SEEDS = 3
 
