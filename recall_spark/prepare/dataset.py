@@ -11,8 +11,8 @@ from recall_spark.cluster.tasks import read_users, sample_users, write_parquet
 from recall_spark.config.settings import Split
 from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
-from recall_spark.prepare.events import BUCKETS
 from recall_spark.prepare.features import FeatureTable, fit_features, ids_do_not_match
+from recall_spark.prepare.histories import BUCKETS
 from recall_spark.prepare.impressions import count_impressions, line_up
 from recall_spark.prepare.inputs import Inputs
 from recall_spark.prepare.split import choose_cutoffs, count_times, events_before, mark_split

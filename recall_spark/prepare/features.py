@@ -11,9 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from recall_spark.config.settings import Features
+from recall_spark.config.sources import Features
 from recall_spark.errors import InputError
-from recall_spark.prepare.events import digest
+from recall_spark.prepare.histories import digest
 from recall_spark.prepare.sources import UNDECODABLE, Rows
 from recall_spark.tables.features import FeatureField, FeatureSpace, Kind, to_numbers
 

@@ -12,7 +12,7 @@ from typing import Literal
 import pyarrow.parquet as pq
 from upath import UPath
 
-from recall_spark.config.settings import Source
+from recall_spark.config.sources import Source
 from recall_spark.errors import InputError
 from recall_spark.storage import locate
 

@@ -10,11 +10,13 @@ from pyspark.sql import functions as F
 from upath import UPath
 
 from recall_spark.cluster.tasks import partitions_for, write_parquet
-from recall_spark.config.settings import Events, Features, Items, Settings, Source
+from recall_spark.config.settings import Settings
+from recall_spark.config.sources import Events, Features, Items, Source
 from recall_spark.errors import InputError
-from recall_spark.prepare.events import group_histories, select_events, summarise
+from recall_spark.prepare.events import select_events
 from recall_spark.prepare.features import FeatureTable, check_features, select_features
 from recall_spark.prepare.files import Files, find_files
+from recall_spark.prepare.histories import group_histories, summarise
 from recall_spark.prepare.sources import read_source, union
 from recall_spark.tables.manifests import LogSummary
 

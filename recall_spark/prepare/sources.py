@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from upath import UPath
 
 from recall_spark.cluster.tasks import literal_uri, spark_uri
-from recall_spark.config.settings import Source
+from recall_spark.config.sources import Source
 from recall_spark.errors import InputError
 from recall_spark.prepare.files import Files, TextLayout, match_column, require_columns
 from recall_spark.tables.manifests import IdType
