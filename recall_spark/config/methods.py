@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from recall_spark.errors import ConfigError
 
 LossName = Literal["bce", "bpr", "hinge", "softmax"]
-EncoderName = Literal["mean", "decay", "lightgcn"]
-SEQUENCE_ENCODERS: tuple[EncoderName, ...] = ("decay", "mean")
+EncoderName = Literal["mean", "decay", "attention", "multi-interest", "lightgcn"]
+SEQUENCE_ENCODERS: tuple[EncoderName, ...] = ("decay", "mean", "attention", "multi-interest")
 ANY_ENCODER: tuple[EncoderName, ...] = (*SEQUENCE_ENCODERS, "lightgcn")
 ANY_LOSS: tuple[LossName, ...] = ("softmax", "bpr", "hinge", "bce")
 BPR_FIRST: tuple[LossName, ...] = ("bpr", "softmax", "hinge", "bce")

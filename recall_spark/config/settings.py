@@ -35,6 +35,7 @@ class Loss(Section):
     temperature: PositiveFloat | None = None
     margin: PositiveFloat = 0.2
     log_q: bool = True
+    lookahead: Share | None = None
 
 
 class Model(Section):
@@ -47,8 +48,17 @@ class Model(Section):
     item_layers: list[PositiveInt] = []
     activation: Literal["relu", "prelu"] = "relu"
     user_id: bool = False
+    blocks: Annotated[int, Field(ge=1, le=16)] = 1
+    heads: Annotated[int, Field(ge=1, le=16)] = 2
+    interests: Annotated[int, Field(ge=2, le=16)] = 4
     hops: Annotated[int, Field(ge=1, le=8)] = 3
     dropout: Share | None = None
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.encoder == "attention" and (self.embedding or self.dimension or 64) % self.heads:
+            raise ValueError("the heads share the embedding, so model.heads must divide its width")
+        return self
 
 
 class Train(Section):

@@ -45,7 +45,7 @@ class TwoTower(nn.Module):
     def user_vectors(
         self, embedded: Tensor, history: Tensor, users: Tensor, profiles: Tensor, wanted: Tensor
     ) -> Tensor:
-        """A vector for each true entry of `wanted`, a mask over the last positions of the history.
+        """A vector, or one an interest, for each true entry of `wanted`, a mask over the history's last positions.
 
         The history holds row numbers of `embedded`, whose row 0 is padding.
         """
@@ -53,11 +53,14 @@ class TwoTower(nn.Module):
         if self.training and self.dropout:
             # One mask for all windows: drawing one each would cost as much as the pooling.
             history = history * nn.functional.dropout(torch.ones_like(history[0]), self.dropout)
-        outputs = wanted.shape[1]
-        inputs = self.encoder(history, present, outputs)
+        inputs = self.encoder(history, present, wanted.shape[1])
         if profile := self._embed_profiles(users, profiles):
-            inputs = torch.cat([inputs, *(part[:, None].expand(-1, outputs, -1) for part in profile)], 2)
-        return self.user_tower(inputs.flatten(0, 1).index_select(0, wanted.flatten().nonzero()[:, 0]))
+            joined = torch.cat(profile, 1)
+            for _ in range(inputs.dim() - 2):
+                joined = joined[:, None]
+            inputs = torch.cat([inputs, joined.expand(*inputs.shape[:-1], -1)], -1)
+        inputs = inputs.flatten(0, 1).index_select(0, wanted.flatten().nonzero()[:, 0])
+        return self.user_tower(inputs.flatten(0, -2)).unflatten(0, inputs.shape[:-1])
 
     def _embed_profiles(self, users: Tensor, profiles: Tensor) -> list[Tensor]:
         if self.training and self.dropout:

@@ -11,7 +11,7 @@ from upath import UPath
 
 from recall_spark.config.settings import Index
 from recall_spark.errors import RecallError
-from recall_spark.retrieval.exact import Ranking
+from recall_spark.retrieval.exact import Ranking, merge
 from recall_spark.storage import as_local_file, copy
 from recall_spark.tables.manifests import IndexCard
 from recall_spark.tables.ragged import Ragged
@@ -51,6 +51,8 @@ class AnnoySearch:
             copy(Path(scratch, INDEX), folder / INDEX)
 
     def search(self, queries: np.ndarray, k: int, excluded: Ragged | None) -> Ranking:
+        if queries.ndim == 3:
+            return merge([self.search(interest, k, excluded) for interest in queries.swapaxes(0, 1)])
         ranking, is_excluded = Ranking.empty(len(queries), k), np.zeros(self._items[-1] + 1, bool)
         for row, query in enumerate(queries):
             seen = np.empty(0, int) if excluded is None else excluded.at(row)

@@ -20,12 +20,25 @@ class Ranking(NamedTuple):
         return cls(np.full((queries, k), PADDING, np.int32), np.full((queries, k), -np.inf, np.float32))
 
 
+def merge(rankings: list[Ranking]) -> Ranking:
+    """The lists of a user's interests as one list of that length, each item once, by its best score."""
+    items, scores = (np.concatenate(parts, 1) for parts in zip(*rankings, strict=True))
+    by_item = np.lexsort((-scores, items))
+    items, scores = np.take_along_axis(items, by_item, 1), np.take_along_axis(scores, by_item, 1)
+    scores[:, 1:][items[:, 1:] == items[:, :-1]] = -np.inf
+    best = np.argsort(-scores, stable=True)[:, : rankings[0].items.shape[1]]
+    items, scores = np.take_along_axis(items, best, 1), np.take_along_axis(scores, best, 1)
+    return Ranking(np.where(np.isfinite(scores), items, PADDING), scores)
+
+
 class ExactSearch:
     def __init__(self, vectors: np.ndarray, eligible: np.ndarray) -> None:
         self._vectors = torch.from_numpy(vectors)
         self._penalty = torch.from_numpy(np.where(eligible, 0, -np.inf).astype(np.float32))
 
     def search(self, queries: np.ndarray, k: int, excluded: Ragged | None) -> Ranking:
+        if queries.ndim == 3:
+            return merge([self.search(interest, k, excluded) for interest in queries.swapaxes(0, 1)])
         ranking = Ranking.empty(len(queries), k)
         width, step = min(k, len(self._vectors)), max(32, SCORES_AT_ONCE // len(self._vectors))
         for start in range(0, len(queries), step):

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from recall_spark.tables.vocabulary import PADDING
 
+LOOKAHEAD_STEPS = 8
+
 
 class Towers(Protocol):
     dropout: float
@@ -33,6 +35,8 @@ class Batch:
     columns: dict[str, Tensor]
     length: int
     step: int
+    lookahead: float = 0
+    """What each later event of the window weighs in a target, against the one before it."""
 
     @property
     def items(self) -> Tensor:
@@ -109,16 +113,27 @@ class Encoding:
 
     @cached_property
     def users(self) -> Tensor:
-        """[targets, dimension]"""
+        """[targets, dimension], or [targets, interests, dimension]."""
         columns = self.batch.columns
         return self.towers.user_vectors(
             self.embedded, self.windows[:, :-1], columns["user"], columns["profile"], self.batch.is_target
         )
 
     @cached_property
+    def targets(self) -> Tensor:
+        """[targets, dimension]: each target's vector, blended with those that follow it in its window."""
+        batch, places = self.batch, self.windows[:, -self.batch.length :]
+        if not batch.lookahead:
+            return take(self.vectors, places[batch.is_target])
+        steps = torch.arange(batch.length, device=places.device)
+        weights = (batch.lookahead ** (steps - steps[:, None]).clamp(0, LOOKAHEAD_STEPS)).triu().tril(LOOKAHEAD_STEPS)
+        blended = (weights / weights.sum(1, keepdim=True)) @ take(self.vectors, places)
+        return take(blended.flatten(0, 1), batch.is_target.flatten().nonzero()[:, 0])
+
+    @cached_property
     def positive(self) -> Tensor:
         """[targets]: the cosine of each user and target."""
-        return (self.users * take(self.vectors, self.windows[:, -self.batch.length :][self.batch.is_target])).sum(-1)
+        return cosines(self.users, self.targets[:, None])[:, 0]
 
     @cached_property
     def calm(self) -> "Encoding":
@@ -191,7 +206,13 @@ def take(rows: Tensor, places: Tensor) -> Tensor:
 
 
 def cosines(users: Tensor, items: Tensor) -> Tensor:
-    """[targets, n] for a shared pool of item vectors, or for each target's own."""
+    """[targets, n] for a shared pool of item vectors, or for each target's own.
+
+    A user with several interests meets each item with the closest one, as in serving. Meeting the negatives with the
+    target's interest, as ComiRec does, leaves the other interests free to like them, and validated far worse.
+    """
+    if users.dim() == 3:
+        return (users @ items.mT).max(1).values
     return users @ items.T if items.dim() == 2 else (users[:, None] * items).sum(-1)
 
 

@@ -4,7 +4,7 @@ import torch
 
 from recall_spark.config.settings import Model
 from recall_spark.models.building import build_towers, load_grown
-from recall_spark.models.encoders import DecayPooling
+from recall_spark.models.pooling import DecayPooling
 from recall_spark.retrieval.towers import Queries, item_vectors, user_vectors
 from recall_spark.sampling.scene import Batch, Encoding
 from recall_spark.tables.features import FeatureSpace
@@ -12,8 +12,8 @@ from recall_spark.tables.manifests import Architecture
 from tests.support import ragged
 
 
-def towers(encoder, items=12):
-    model = Model(encoder=encoder, dimension=8, embedding=8, history=3, dropout=0)
+def towers(encoder, items=12, history=3):
+    model = Model(encoder=encoder, dimension=8, embedding=8, history=history, blocks=2, dropout=0)
     architecture = Architecture(
         model=model, item_rows=items, user_rows=5, item_features=FeatureSpace(), user_features=FeatureSpace()
     )
@@ -39,13 +39,21 @@ def test_pooling_is_a_decayed_mean_of_what_is_present():
     assert pooled.flatten().tolist() == pytest.approx([4, (4 + 1 + 0.25) / 1.75, 7 / 3])
 
 
-@pytest.mark.parametrize("encoder", ["mean", "decay"])
+@pytest.mark.parametrize("encoder", ["mean", "decay", "multi-interest", "attention"])
 def test_each_position_of_a_window_sees_exactly_what_serving_would(encoder):
-    model, history = towers(encoder), [2, 3, 4, 5, 6, 7]
+    model, history = towers(encoder, history=8 if encoder == "attention" else 3), [2, 3, 4, 5, 6, 7]
     in_window = trained(model, [[0] * 5 + history], [2], length=8)
     prefixes = [history[:end] for end in range(1, 6)]
     np.testing.assert_allclose(in_window, served(model, prefixes, [2] * 5), atol=1e-5)
     np.testing.assert_allclose(in_window[0], served(model, prefixes[:1], [2])[0], atol=1e-5)
+
+
+def test_a_target_is_blended_only_with_what_follows_it():
+    model = towers("decay")
+    columns = {"items": torch.tensor([[0, 2, 3, 4, 5]]), "user": torch.tensor([2]), "profile": torch.zeros(1, 0)}
+    third, fourth, fifth = item_vectors(model)[3:6]
+    expected = [(third + fourth / 2 + fifth / 4) / 1.75, (fourth + fifth / 2) / 1.5, fifth]
+    np.testing.assert_allclose(Encoding.of(model, Batch(columns, 4, 0, 0.5)).targets.detach(), expected, atol=1e-6)
 
 
 def test_lightgcn_is_the_mean_of_normalised_hops_in_training_and_without_the_graph():
