@@ -46,7 +46,8 @@ def sample_users(users: DataFrame, count: int, wanted: int) -> DataFrame:
 
 
 def write_parquet(frame: DataFrame, folder: UPath) -> None:
-    frame.write.mode("overwrite").parquet(spark_uri(folder))
+    # On lists of item numbers and times, dictionaries cost more time than they save space.
+    frame.write.mode("overwrite").option("parquet.enable.dictionary", False).parquet(spark_uri(folder))
 
 
 def partitions_for(spark: SparkSession, events: float) -> int:
@@ -79,3 +80,17 @@ def in_chunks(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
     for batch in batches:
         for start in range(0, len(batch), rows):
             yield batch.slice(start, rows)
+
+
+def in_whole_groups(batches: Iterator[pa.RecordBatch], key: str, rows: int) -> Iterator[pa.RecordBatch]:
+    """Batches that are sorted by a key, joined up to about so many rows, and never cut within a key."""
+    held: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        keys = batch[key].to_numpy()
+        if held and sum(map(len, held)) >= rows and keys[-1] != (last := held[-1][key][-1].as_py()):
+            cut = keys.searchsorted(last, side="right")
+            yield pa.concat_batches([*held, batch[:cut]])
+            held, batch = [], batch[cut:]
+        held.append(batch)
+    if held:
+        yield pa.concat_batches(held)

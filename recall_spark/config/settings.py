@@ -74,6 +74,26 @@ class Train(Section):
     timeout_seconds: PositiveInt = 900
 
 
+class ColdStart(Section):
+    enabled: bool = True
+    events: Annotated[int, Field(ge=2, le=200)] = 20
+    """An item with fewer is cold."""
+
+    @property
+    def phases(self) -> list[int]:
+        """An item's clicks by the end of each phase of its arrival. The last phase is what the others predict."""
+        return [*sorted({1, *(max(1, self.events // part) for part in (10, 4, 2, 1))}), 2 * self.events]
+
+
+class Item2Vec(Section):
+    use: Literal["off", "export", "initialise"] = "off"
+    method: Literal["uniform", "word2vec", "log", "ralm"] = "word2vec"
+    epochs: PositiveInt = 5
+    radius: Annotated[int, Field(ge=1, le=16)] = 5
+    negatives: Annotated[int, Field(ge=1, le=64)] = 5
+    subsample: PositiveFloat = 1e-3
+
+
 class Evaluate(Section):
     k: list[ListLength] = [10, 50, 100]
     max_users: PositiveInt = 50_000
@@ -139,6 +159,8 @@ class Settings(Section):
     loss: Loss = Loss()
     model: Model = Model()
     train: Train = Train()
+    cold_start: ColdStart = ColdStart()
+    item2vec: Item2Vec = Item2Vec()
     evaluate: Evaluate = Evaluate()
     index: Index = Index()
     recommend: Recommend = Recommend()

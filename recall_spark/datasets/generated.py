@@ -27,6 +27,8 @@ class Shop:
     events_per_user: float = 25
     days: int = 60
     seed: int = 0
+    hit_share: float = 0
+    """The share of all clicks that go to one item."""
 
     @property
     def shelves(self) -> int:
@@ -47,12 +49,14 @@ class Shop:
         walked = np.cumsum(move > 0.75)
         shelves = (landing[last_jump] + walked - walked[last_jump]) % self.shelves
         places = _skewed(min(ITEMS_PER_SHELF, self.items), total, random)
+        items = shelves * ITEMS_PER_SHELF + places
 
         seconds = random.integers(self.days * SECONDS_PER_DAY, size=total)
+        items[random.random(total) < self.hit_share] = 0
         return pa.table(
             {
                 "user_id": first_user + shoppers,
-                "item_id": shelves * ITEMS_PER_SHELF + places,
+                "item_id": items,
                 "timestamp": int(OPENING.timestamp()) + seconds[np.lexsort((seconds, shoppers))],
             }
         )

@@ -6,6 +6,7 @@ from torch import Tensor
 from recall_spark.models.light_gcn import LightGcn
 from recall_spark.models.two_tower import TwoTower
 from recall_spark.tables.manifests import Architecture
+from recall_spark.tables.vocabulary import FIRST_ID
 
 AnyTowers = TwoTower | LightGcn
 
@@ -15,6 +16,8 @@ def build_towers(architecture: Architecture, item_codes: np.ndarray) -> AnyTower
 
 
 def load_grown(towers: AnyTowers, earlier: dict[str, Tensor]) -> None:
-    """Take over earlier weights. Rows that the tables have gained since keep their fresh values."""
+    """Take over earlier weights. New items start at the mean embedding, and other new rows at zero."""
     for name, weights in towers.state_dict().items():
-        weights[: len(earlier[name])] = earlier[name]
+        known = len(earlier[name])
+        weights[:known] = earlier[name]
+        weights[known:] = earlier[name][FIRST_ID:].mean(0) if name == "items.ids.weight" else 0

@@ -39,7 +39,7 @@ class FeatureEmbedding(nn.Module):
         first_slots = (torch.arange(rows, device=codes.device)[:, None] * slots + self.field_starts).flatten()
         offsets = (filled.cumsum(0) - filled.long())[first_slots]
         pooled = functional.embedding_bag(positions, self.table(tokens), offsets, mode="mean")
-        return pooled.view(rows, len(self.field_starts), -1)
+        return pooled.view(rows, len(self.field_starts), self.table.embedding_dim)
 
 
 class ItemEmbedding(nn.Module):
@@ -56,10 +56,14 @@ class ItemEmbedding(nn.Module):
         self.gain = 1 / (INITIAL_SCALE * width**0.5)
 
     def forward(self, items: Tensor) -> Tensor:
-        embedded = self.ids(items)
-        if self.features is not None:
-            embedded = embedded + self.features(self.codes[items]).sum(1)
-        return embedded * self.gain
+        embedded = self.ids(items) * self.gain
+        return embedded if self.features is None else embedded + self.described(items)
+
+    def described(self, items: Tensor) -> Tensor:
+        """The features' part alone."""
+        if self.features is None:
+            return self.ids.weight.new_zeros(len(items), self.ids.embedding_dim)
+        return self.features(self.codes[items]).sum(1) * self.gain
 
 
 class Tower(nn.Module):

@@ -22,7 +22,7 @@ class TwoTower(nn.Module):
         super().__init__()
         model, items, users = architecture.model, architecture.item_features, architecture.user_features
         assert model.embedding and model.dimension and model.history and model.dropout is not None
-        self.reach, self.dropout = model.history, model.dropout
+        self.reach, self.dropout, self.dimension = model.history, model.dropout, model.dimension
         self.register_buffer("unknown_profile", torch.tensor(users.unknown(1)), persistent=False)
 
         self.items = ItemEmbedding(items, item_codes, model.embedding)

@@ -15,6 +15,7 @@ from recall_spark.nightly.job import Job
 from recall_spark.nightly.mining import find_miner
 from recall_spark.nightly.records import Recommended
 from recall_spark.nightly.start import choose_start
+from recall_spark.prepare.arrivals import ensure_arrivals
 from recall_spark.prepare.dataset import Earlier, write_dataset
 from recall_spark.prepare.flat import flat_folder, write_flat
 from recall_spark.prepare.windows import ensure_windows
@@ -76,7 +77,9 @@ def train(job: Job) -> Training:
     prepared = Prepared.read(job.run.root)
     windows = job.data.windows(prepared.windows)
     warm_start = job.champion.run.model if prepared.warm_start and job.champion else None
-    return train_model(job.spark, Plan.of(recipe(job), job.data, windows, job.run, warm_start))
+    derived = recipe(job)
+    arrivals = ensure_arrivals(job.spark, derived, job.data)
+    return train_model(job.spark, Plan.of(derived, job.data, windows, job.run, warm_start, arrivals=arrivals))
 
 
 @stage(Evaluation)

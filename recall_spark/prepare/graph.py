@@ -3,6 +3,8 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from recall_spark.prepare.split import segment_number
+
 NEIGHBOURS = 32
 MAX_GRAPH_EVENTS = 50_000_000
 
@@ -10,9 +12,8 @@ MAX_GRAPH_EVENTS = 50_000_000
 def find_edges(users: DataFrame) -> DataFrame:
     """Each distinct user and item, with the number of the first segment that holds the pair."""
     events = users.select("user", "validation_start", "test_start", F.posexplode("items").alias("position", "item"))
-    position = F.col("position")
-    segment = (position >= F.col("validation_start")).cast("int") + (position >= F.col("test_start")).cast("int")
-    return events.groupBy("user", "item").agg(F.min(segment).alias("segment"))
+    clicks = events.select("user", "item", segment_number("position"))
+    return clicks.groupBy("user", "item").agg(F.min("segment").alias("segment"))
 
 
 def find_neighbours(users: DataFrame) -> DataFrame:

@@ -49,7 +49,9 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
             "negatives": negatives.with_defaults(
                 per_window=max(lent, 64 if {"srns", "mixgcf"} & negatives.weights.keys() else 16)
             ),
-            "loss": settings.loss.with_defaults(name=choose("losses", "loss.name", None), temperature=0.1, lookahead=0.0),
+            "loss": settings.loss.with_defaults(
+                name=choose("losses", "loss.name", None), temperature=0.1, lookahead=0.0
+            ),
         }
     )
 

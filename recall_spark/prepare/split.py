@@ -49,5 +49,11 @@ def mark_split(histories: DataFrame, cutoffs: Cutoffs | None) -> DataFrame:
     return histories.withColumns(dict(zip(("validation_start", "test_start"), starts, strict=True)))
 
 
+def segment_number(position: str) -> Column:
+    """Which of SEGMENTS the event at a position of a user's history is in."""
+    validation, test = ((F.col(position) >= F.col(start)).cast("int") for start in ("validation_start", "test_start"))
+    return (validation + test).alias("segment")
+
+
 def events_before(time: float) -> Column:
     return F.size(F.filter("times", lambda each: each < time))

@@ -49,7 +49,13 @@ def encode_users(
     """Number new users from their bucket's first free number, in the order of their ids."""
     newcomers_first = Window.partitionBy("bucket").orderBy(F.col("user").asc_nulls_first(), "user_id")
     numbered = histories.select(
-        "bucket", "user_id", "user", "items", *STARTS, (F.row_number().over(newcomers_first) - 1).alias("place")
+        "bucket",
+        "user_id",
+        "user",
+        "items",
+        "times",
+        *STARTS,
+        (F.row_number().over(newcomers_first) - 1).alias("place"),
     )
     if profiles is not None:
         numbered = numbered.join(profiles.select(F.col("id").alias("user_id"), "features"), "user_id", "left")
@@ -65,6 +71,7 @@ def encode_users(
                     "user_id": batch["user_id"],
                     "user": batch["user"].fill_null(pa.array(fresh, pa.int32())),
                     "items": Ragged.from_lengths(items.encode(batch["items"].flatten()), lengths).to_arrow(),
+                    "times": batch["times"],
                     "profile": to_lists(space.encode(batch["features"]) if space.fields else space.unknown(len(batch))),
                     **{name: batch[name] for name in STARTS},
                 }

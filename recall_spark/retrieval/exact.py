@@ -8,7 +8,10 @@ import torch
 from recall_spark.tables.ragged import Membership, Ragged
 from recall_spark.tables.vocabulary import PADDING
 
-SCORES_AT_ONCE = 1 << 22
+SCORES_AT_ONCE = 1 << 21
+# With fewer, reading the item vectors takes longer than multiplying them.
+FEWEST_QUERIES_AT_ONCE = 64
+GROUP = 16
 
 
 class Ranking(NamedTuple):
@@ -33,22 +36,42 @@ def merge(rankings: list[Ranking]) -> Ranking:
 
 class ExactSearch:
     def __init__(self, vectors: np.ndarray, eligible: np.ndarray) -> None:
-        self._vectors = torch.from_numpy(vectors)
-        self._penalty = torch.from_numpy(np.where(eligible, 0, -np.inf).astype(np.float32))
+        items = np.flatnonzero(eligible)
+        # At least one spare column, which takes the exclusions of items that are not eligible anyway.
+        self._items = np.pad(items, (0, GROUP - len(items) % GROUP), constant_values=PADDING).astype(np.int32)
+        self._vectors, self._count = torch.from_numpy(vectors[self._items]), len(items)
+        self._columns = np.where(eligible, np.cumsum(eligible) - 1, len(items))
 
     def search(self, queries: np.ndarray, k: int, excluded: Ragged | None) -> Ranking:
         if queries.ndim == 3:
             return merge([self.search(interest, k, excluded) for interest in queries.swapaxes(0, 1)])
         ranking = Ranking.empty(len(queries), k)
-        width, step = min(k, len(self._vectors)), max(32, SCORES_AT_ONCE // len(self._vectors))
+        width, step = min(k, len(self._items)), max(FEWEST_QUERIES_AT_ONCE, SCORES_AT_ONCE // len(self._items))
+        buffer = torch.empty(min(step, len(queries)), len(self._items))
         for start in range(0, len(queries), step):
             rows = slice(start, start + step)
-            scores = torch.addmm(self._penalty, torch.from_numpy(queries[rows]), self._vectors.T)
+            scores = torch.mm(torch.from_numpy(queries[rows]), self._vectors.T, out=buffer[: len(queries[rows])])
+            scores[:, self._count :] = -np.inf
             if excluded is not None:
-                scores.numpy()[excluded[rows].flatten()] = -np.inf
-            ranking.scores[rows, :width], ranking.items[rows, :width] = scores.topk(width)
+                owners, items = excluded[rows].flatten()
+                is_known = items < len(self._columns)
+                scores.numpy()[owners[is_known], self._columns[items[is_known]]] = -np.inf
+            ranking.scores[rows, :width], columns = _top(scores, width)
+            ranking.items[rows, :width] = self._items[columns]
         ranking.items[~np.isfinite(ranking.scores)] = PADDING
         return ranking
+
+
+def _top(scores: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The top k lie in the k groups with the highest maxima, and maxima cost a tenth of what selection does."""
+    groups = scores.shape[1] // GROUP
+    if groups < 4 * k:
+        best, columns = scores.topk(k)
+        return best.numpy(), columns.numpy()
+    chosen = scores.view(len(scores), GROUP, groups).amax(1).topk(k, sorted=False).indices
+    candidates = (chosen[:, None] + groups * torch.arange(GROUP)[:, None]).flatten(1)
+    best, places = scores.gather(1, candidates).topk(k)
+    return best.numpy(), candidates.gather(1, places).numpy()
 
 
 class MostPopular:

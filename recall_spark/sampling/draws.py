@@ -29,9 +29,19 @@ class Urn:
     def __init__(self, weights: np.ndarray) -> None:
         self._cumulative = np.cumsum(weights, dtype=np.float64)
         self._cumulative /= self._cumulative[-1]
+        # Where each of many equal slices of [0, 1) begins. A binary search of a large catalogue misses every cache.
+        self._slices = 2 ** int(np.ceil(np.log2(2 * len(weights))))
+        self._guide = self._search(np.arange(self._slices) / self._slices)
 
     def draw(self, chances: np.ndarray) -> np.ndarray:
         """One item for each number in [0, 1)."""
+        items = self._guide[(chances * self._slices).astype(np.intp)]
+        items += self._cumulative[items] <= chances
+        is_further = self._cumulative[items] <= chances
+        items[is_further] = self._search(chances[is_further])
+        return items
+
+    def _search(self, chances: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._cumulative, chances, side="right").astype(np.int32)
 
 

@@ -11,6 +11,7 @@ from upath import UPath
 
 from recall_spark.cluster.tasks import in_chunks, on_partitions, read_users, sample_users
 from recall_spark.config.settings import Settings
+from recall_spark.scoring.groups import Groups
 from recall_spark.scoring.tally import Tally
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.layout import DatasetFolder
@@ -32,12 +33,13 @@ def evaluate_model(
     eligible = int(Catalogue.read(model).column("eligible").sum())
     # On a small catalogue every model would hit in a list of 100.
     trial_k = max(1, min(100, eligible // 10))
+    groups = Groups(settings.cold_start.events, dataset.log.typical_history)
     rival_model = rival[0] if rival else None
 
     def score(batches: Iterator[pa.RecordBatch]) -> Tally:
         from recall_spark.scoring.scorer import Scorer
 
-        scorer = Scorer(model, rival_model, cutoffs, trial_k)
+        scorer = Scorer(model, rival_model, cutoffs, trial_k, groups)
         for batch in in_chunks(batches, max(1, 200_000 // cutoffs[-1])):
             scorer.add(batch)
         return scorer.tally
@@ -48,6 +50,8 @@ def evaluate_model(
         users = _with_rival_profiles(users, read_users(spark, rival[1]))
     tally = reduce(add, on_partitions(users, score))
     metrics = {name: tally.comparison(name).mean for name in tally.sums if not name.startswith("trial")}
+    empty = [name for name in metrics if name.endswith(("_items_share", "_histories_share")) and not metrics[name]]
+    metrics = {name: value for name, value in metrics.items() if name not in empty}
     metrics |= {name: len(items) / eligible for name, items in tally.items.items()}
     trial = Trial(
         k=trial_k,

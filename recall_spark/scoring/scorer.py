@@ -8,6 +8,7 @@ from recall_spark.retrieval.exact import Ranking
 from recall_spark.retrieval.metrics import ranking_metrics
 from recall_spark.retrieval.retriever import Retriever
 from recall_spark.retrieval.towers import Queries
+from recall_spark.scoring.groups import Groups
 from recall_spark.scoring.tally import Tally
 from recall_spark.tables.ragged import Membership, Ragged
 from recall_spark.tables.vocabulary import UNKNOWN
@@ -16,9 +17,11 @@ TRIAL_EVENTS_PER_USER = 20
 
 
 class Scorer:
-    def __init__(self, model: UPath, rival: UPath | None, cutoffs: list[int], trial_k: int) -> None:
+    def __init__(self, model: UPath, rival: UPath | None, cutoffs: list[int], trial_k: int, groups: Groups) -> None:
         self.model, self.rival = Retriever(model), Retriever(rival) if rival else None
         self.cutoffs, self.trial_k, self.tally = cutoffs, trial_k, Tally()
+        self.groups = groups
+        self.item_groups = groups.of_items(self.model.catalogue.column(self.model.card.popularity))
         self.allow_repeats = self.model.card.recommend.allow_repeats
 
     def add(self, users: pa.RecordBatch) -> None:
@@ -57,8 +60,23 @@ class Scorer:
                 if prefix in in_full or name.startswith("hit"):
                     self.tally.add_values(prefix + name, values)
         for prefix, ranking in in_full.items():
+            self._add_groups(prefix, ranking, queries, targets)
             for cutoff in self.cutoffs:
                 self.tally.add_items(f"{prefix}coverage_at_{cutoff}", ranking.items[:, :cutoff].ravel())
+
+    def _add_groups(self, prefix: str, ranking: Ranking, queries: Queries, targets: Ragged) -> None:
+        """The same lists, scored on only some of the targets or users."""
+        parts = {name: targets.keeping(is_in[targets.values]) for name, is_in in self.item_groups.items()}
+        for name, is_in in self.groups.of_users(queries.histories.lengths).items():
+            parts[name] = targets.between(0, targets.lengths * is_in)
+        for group, part in parts.items():
+            if not prefix:
+                self.tally.add_values(f"{group}_share", part.lengths / targets.lengths)
+            is_scored = part.lengths > 0
+            if is_scored.any():
+                for name, values in ranking_metrics(ranking.items[is_scored], part[is_scored], self.cutoffs).items():
+                    if name.startswith("hit"):
+                        self.tally.add_values(f"{prefix}{group}_{name}", values)
 
     def _add_rival(self, rival: Retriever, users: pa.RecordBatch, everything: Queries, starts: np.ndarray) -> None:
         ends, known = everything.histories.lengths, rival.card.architecture

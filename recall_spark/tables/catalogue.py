@@ -48,7 +48,7 @@ def read_folder(folder: UPath, columns: list[str] | None = None) -> pa.Table:
     return pa.concat_tables(read_table(file, columns) for file in parquet_files(folder))
 
 
-def write_table(table: pa.Table, path: UPath) -> None:
+def write_table(table: pa.Table, path: UPath, use_dictionary: bool = True) -> None:
     buffer = pa.BufferOutputStream()
-    pq.write_table(table, buffer)
+    pq.write_table(table, buffer, use_dictionary=use_dictionary)
     write_atomically(path, buffer.getvalue().to_pybytes())

@@ -7,13 +7,14 @@ from upath import UPath
 from recall_spark.tables.manifests import ModelCard, Segment
 
 USERS_SCHEMA = (
-    "user_id string, user int, items array<int>, profile array<int>, "
+    "user_id string, user int, items array<int>, times array<double>, profile array<int>, "
     "unseen_start int, validation_start int, test_start int"
 )
 # The column of items.parquet that counts all events up to the end of each segment.
 COUNTS: dict[Segment, str] = {"train": "count", "validation": "count_with_validation", "test": "count_with_test"}
 IMPRESSIONS: dict[Segment, str] = {segment: name.replace("count", "impressions") for segment, name in COUNTS.items()}
 ITEMS, WEIGHTS = "items.parquet", "weights.safetensors"
+WARMER, ITEM2VEC = "warmer.safetensors", "item2vec.parquet"
 MODEL_FILES = (ITEMS, WEIGHTS, ModelCard.filename)
 EXPOSURES_SCHEMA = "user_id string, exposed array<int>, exposed_before array<int>"
 
@@ -43,6 +44,9 @@ class DatasetFolder:
 
     def windows(self, name: str) -> "WindowsFolder":
         return WindowsFolder(self.root / "windows" / name)
+
+    def arrivals(self, name: str) -> UPath:
+        return self.root / "arrivals" / name
 
     def miner(self, name: str) -> "RunFolder":
         return RunFolder(self.root / "miners" / name)

@@ -145,6 +145,8 @@ class Training(Stage):
     """Spent in steps, of which:"""
     waiting_seconds: float
     """Spent waiting for Petastorm."""
+    warming_gains: dict[str, float] = {}
+    """What warming each group of cold items added to the validation NDCG@100. Those that gained are warmed."""
 
 
 class Comparison(BaseModel):

@@ -23,6 +23,12 @@ class Progress:
     best_epoch: int = 0
     best_score: float = -1
     best_weights: dict[str, Tensor] | None = None
+    warmer: dict[str, Tensor] = field(default_factory=dict)
+    warming_gains: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def warmed(self) -> list[str]:
+        return [group for group, gain in self.warming_gains.items() if gain > 0]
 
     def epochs(self, segment: str) -> int:
         return sum(epoch["segment"] == segment for epoch in self.curve)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,14 +17,17 @@ from upath import UPath
 from recall_spark.errors import TrainingError
 from recall_spark.models.building import build_towers, load_grown
 from recall_spark.models.light_gcn import LightGcn
+from recall_spark.models.two_tower import TwoTower
 from recall_spark.retrieval.towers import read_weights, write_weights
 from recall_spark.sampling.sampler import Setup
 from recall_spark.sampling.scene import Batch
 from recall_spark.storage import copy
-from recall_spark.tables.catalogue import Catalogue, read_folder
-from recall_spark.tables.layout import COUNTS, ITEMS
+from recall_spark.tables.catalogue import Catalogue, read_folder, write_table
+from recall_spark.tables.layout import COUNTS, ITEM2VEC, ITEMS
 from recall_spark.tables.manifests import SEGMENTS, Epoch, ModelCard, Segment, Training
 from recall_spark.training.checkpoint import resume, write_checkpoint
+from recall_spark.training.cold_items import ColdItems
+from recall_spark.training.item2vec import as_initial_rows, as_table, fit_item2vec
 from recall_spark.training.objective import Objective
 from recall_spark.training.optimiser import Optimiser, embedding_tables
 from recall_spark.training.plan import Phase, Plan
@@ -42,6 +45,9 @@ def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
     for segment in SEGMENTS:
         if segment not in trainer.progress.finished:
             trainer.train(plan.phase(segment))
+            if segment == "train" and trainer.cold_items:
+                trainer.cold_items.choose(trainer.validator)
+                report({"warming": trainer.progress.warming_gains})
             if ranks.rank == 0 and segment in plan.saved:
                 trainer.save(segment, plan.saved[segment])
             trainer.progress.finished.append(segment)
@@ -52,6 +58,7 @@ def fit(plan: Plan, ranks: Ranks, report: Report) -> Training:
         targets=progress.targets,
         stepping_seconds=progress.stepping_seconds,
         waiting_seconds=progress.waiting_seconds,
+        warming_gains=progress.warming_gains,
     )
 
 
@@ -63,8 +70,9 @@ class Trainer:
         torch.manual_seed(recipe.seed)  # Every rank starts from the same weights.
         new_towers = partial(build_towers, plan.architecture, self.catalogue.column("features"))
         self.model = new_towers()
-        if plan.warm_start:
-            load_grown(self.model, read_weights(plan.warm_start))
+        began = time.monotonic()
+        if not plan.run.checkpoint.exists():
+            self._initialise()
         setup = Setup(recipe, self.catalogue, plan.dataset.user_rows, plan.windows, ranks, self.model, new_towers)
         self.objective = Objective(setup).to(ranks.device)
         self.optimiser = Optimiser(self.objective, recipe.train, ranks)
@@ -73,7 +81,10 @@ class Trainer:
         )
         self.progress = resume(plan.run.checkpoint, self.objective, self.optimiser, ranks.device)
         self.distributed = _distribute(self.objective, ranks)
-        self._began = time.monotonic() - (self.progress.curve[-1]["seconds"] if self.progress.curve else 0)
+        self.cold_items = (
+            ColdItems(plan, self.model, self.catalogue, self.progress) if isinstance(self.model, TwoTower) else None
+        )
+        self._began = began - (self.progress.curve[-1]["seconds"] if self.progress.curve else 0)
         if self.progress.curve:
             report({"resumed": len(self.progress.curve)})
 
@@ -108,7 +119,8 @@ class Trainer:
         dataset = self.plan.dataset
         if not all(weights.isfinite().all() for weights in self.model.parameters()):
             raise _diverged()
-        write_weights(self.model.eval(), folder)
+        with self.cold_items.warmed(segment, folder) if self.cold_items else nullcontext():
+            write_weights(self.model.eval(), folder)
         copy(self.plan.data.root / ITEMS, folder / ITEMS)
         ModelCard(
             architecture=self.plan.architecture,
@@ -118,6 +130,20 @@ class Trainer:
             popularity=COUNTS[segment],
             trained_through=dataset.log.last_time,
         ).write(folder)
+
+    def _initialise(self) -> None:
+        """Start from the champion, from item2vec or from nothing."""
+        plan, table, use = self.plan, self.model.items.ids.weight.data, self.recipe.item2vec.use
+        if plan.warm_start:
+            load_grown(self.model, read_weights(plan.warm_start))
+            if use != "off" and self.ranks.rank == 0 and (plan.warm_start / ITEM2VEC).exists():
+                copy(plan.warm_start / ITEM2VEC, plan.run.model / ITEM2VEC)
+        elif use != "off":
+            vectors = fit_item2vec(plan, self.catalogue, self.ranks, lambda loss: self.report({"item2vec": loss}))
+            if self.ranks.rank == 0:
+                write_table(as_table(vectors, self.catalogue), plan.run.model / ITEM2VEC)
+            if use == "initialise":
+                table.copy_(as_initial_rows(vectors))
 
     def _run_epoch(self, phase: Phase, epoch: int) -> float:
         ranks, progress, length = self.ranks, self.progress, self.recipe.windows.length

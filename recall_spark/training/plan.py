@@ -36,6 +36,7 @@ class Plan:
     windows: WindowsFolder
     run: RunFolder
     warm_start: UPath | None
+    arrivals: UPath | None = None
 
     @classmethod
     def of(
@@ -46,6 +47,7 @@ class Plan:
         run: RunFolder,
         warm_start: UPath | None = None,
         folds: bool = True,
+        arrivals: UPath | None = None,
     ) -> "Plan":
         """Without folds, training ends with the measured model, which has met the training events alone."""
         rows = {
@@ -53,7 +55,7 @@ class Plan:
             for segment, count in WindowTables.read(windows.root).rows.items()
             if folds or segment == "train"
         }
-        return cls(recipe, Dataset.read(data.root), rows, data, windows, run, warm_start)
+        return cls(recipe, Dataset.read(data.root), rows, data, windows, run, warm_start, arrivals)
 
     @property
     def architecture(self) -> Architecture:

@@ -41,6 +41,11 @@ def train_model(spark: SparkSession, plan: Plan) -> Training:
 def _describe(message: Message) -> str:
     if "resumed" in message:
         return f"train: resuming from the checkpoint after epoch {message['resumed']}"
+    if "item2vec" in message:
+        return f"train: item2vec epoch, loss {message['item2vec']:.4f}"
+    if "warming" in message:
+        gains = (f"{group} items {gain:+.4f}" for group, gain in message["warming"].items())
+        return f"train: what warming adds to validation NDCG@100: {', '.join(gains) or 'not tried'}"
     epoch = message["epoch"]
     name = "epoch" if epoch["segment"] == "train" else f"folding in {epoch['segment']} events"
     scores = f", validation Hit@100 {epoch['validation']['hit_at_100']:.4f}" if epoch["validation"] else ""

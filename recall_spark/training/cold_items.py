@@ -1,0 +1,101 @@
+"""Which items with few events get a warmed embedding: those groups for which validation shows a gain."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from upath import UPath
+
+from recall_spark.models.two_tower import TwoTower
+from recall_spark.models.warmer import Warmer
+from recall_spark.retrieval.towers import Queries
+from recall_spark.storage import write_atomically
+from recall_spark.tables.catalogue import Catalogue, read_folder
+from recall_spark.tables.layout import COUNTS, WARMER
+from recall_spark.tables.manifests import Segment
+from recall_spark.tables.vocabulary import FIRST_ID
+from recall_spark.training.checkpoint import Progress
+from recall_spark.training.plan import Plan
+from recall_spark.training.validation import DECIDING, Validator
+from recall_spark.training.warming import Arrivals, fit_warmer, mean_row, warm_rows, with_rows
+
+
+class ColdItems:
+    def __init__(self, plan: Plan, model: TwoTower, catalogue: Catalogue, progress: Progress) -> None:
+        self.plan, self.model, self.catalogue, self.progress = plan, model, catalogue, progress
+        self.settings = plan.recipe.cold_start
+
+    def choose(self, validator: Validator) -> None:
+        """Call this before the model meets the validation events."""
+        plan, model, progress = self.plan, self.model, self.progress
+        if plan.arrivals is None:
+            return
+        assert plan.recipe.loss.temperature
+        torch.manual_seed(plan.recipe.seed)
+        counts, users = self.catalogue.column(COUNTS["train"]), read_folder(plan.data.validation_users).sort_by("user")
+        ends = users["validation_start"].to_numpy()
+        crowd, _ = Queries.from_users(users).next_events(ends - 8, ends, most=8, allow_repeats=True)
+        warmer = fit_warmer(model, self._arrivals("train", replayed=True), counts, crowd, plan.recipe.loss.temperature)
+        if warmer is None:
+            return
+        progress.warmer, arrivals = warmer.state_dict(), self._arrivals("train")
+        with self._warmed("train", arrivals, []):
+            best = validator.score(model).get(DECIDING, 0)
+        for name, items in self._groups("train", arrivals).items():
+            if self.catalogue.column("eligible")[items].any():
+                with self._warmed("train", arrivals, [*progress.warmed, name]):
+                    progress.warming_gains[name] = validator.score(model).get(DECIDING, 0) - best
+                best += max(progress.warming_gains[name], 0)
+
+    @contextmanager
+    def warmed(self, segment: Segment, folder: UPath) -> Iterator[None]:
+        """The model as it is to be saved in the folder, where the warmer joins it."""
+        if self.progress.warmer:
+            write_atomically(folder / WARMER, safetensors.torch.save(self.progress.warmer))
+        groups = self.progress.warmed
+        with self._warmed(segment, self._arrivals(segment) if groups else None, groups):
+            yield
+
+    @contextmanager
+    def _warmed(self, segment: Segment, arrivals: Arrivals | None, groups: list[str]) -> Iterator[None]:
+        model, counts = self.model, self.catalogue.column(COUNTS[segment])
+        with with_rows(model, _unclicked(counts), mean_row(model, counts)):
+            if arrivals is None or not groups:
+                yield
+                return
+            members = self._groups(segment, arrivals)
+            items = np.concatenate([members[name] for name in groups])
+            with with_rows(
+                model, items, warm_rows(model, restore_warmer(model, self.progress.warmer), arrivals, items)
+            ):
+                yield
+
+    def _groups(self, segment: Segment, arrivals: Arrivals) -> dict[str, np.ndarray]:
+        """A new item would be established had it been there from the start. A rare one has had its chance."""
+        counts, log, cutoffs = self.catalogue.column(COUNTS[segment]), self.plan.dataset.log, self.plan.dataset.cutoffs
+        ends = {"train": cutoffs.validation, "validation": cutoffs.test} if cutoffs else {}
+        now, events = ends.get(segment, log.last_time), counts[arrivals.items]
+        is_new = events * (now - log.first_time) >= 2 * self.settings.events * (now - arrivals.first_times)
+        is_cold = events < self.settings.events
+        return {
+            "new": arrivals.items[is_cold & is_new],
+            "unclicked": _unclicked(counts),
+            "rare": arrivals.items[is_cold & ~is_new],
+        }
+
+    def _arrivals(self, segment: Segment, replayed: bool = False) -> Arrivals:
+        assert self.plan.arrivals
+        return Arrivals.read(self.plan.arrivals, self.model, segment, len(self.settings.phases), replayed)
+
+
+def restore_warmer(model: TwoTower, state: dict[str, Tensor]) -> Warmer:
+    warmer = Warmer(model.items.ids.embedding_dim, model.dimension)
+    warmer.load_state_dict(state)
+    return warmer.to(model.items.codes.device)
+
+
+def _unclicked(counts: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(counts[FIRST_ID:] == 0) + FIRST_ID
