@@ -6,5 +6,8 @@ from recall_spark.tables.layout import DatasetFolder, WindowsFolder
 
 
 def prepare_tables(settings):
-    tables = pipeline.prepare(settings).tables
+    return folders(pipeline.prepare(settings).tables)
+
+
+def folders(tables):
     return DatasetFolder(locate(tables["users"]).parent), WindowsFolder(locate(tables["windows"]).parent)

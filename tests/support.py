@@ -35,7 +35,7 @@ def read(spark, settings):
 
 def prepare_dataset(spark, settings, folder):
     data, inputs = DatasetFolder(locate(str(folder))), read(spark, settings)
-    write_dataset(spark, inputs, settings.split, None, data)
+    write_dataset(spark, inputs, settings, None, data)
     inputs.release()
     return data
 

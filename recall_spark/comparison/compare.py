@@ -64,7 +64,7 @@ def compare(settings: Settings, methods: Sequence[str] = (), losses: Sequence[st
             trainings = _train_all(job, plans)
             users = read_users(job.spark, data).where("size(items) > greatest(validation_start, 1)")
             users = sample_users(
-                users, max(dataset.users["validation"], dataset.users["test"]), settings.evaluate.max_users
+                users, max(dataset.users["validation"], dataset.users["test"]), settings.evaluate.users(dataset.items)
             )
             scores = score_models(users, [plan.run.measured for plan in plans])
             catalogue = Catalogue.read(data.root)

@@ -72,6 +72,7 @@ class Train(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     warm_start: bool = True
     timeout_seconds: PositiveInt = 900
+    max_table_gb: PositiveFloat = 5.12
 
 
 class ColdStart(Section):
@@ -96,7 +97,11 @@ class Item2Vec(Section):
 
 class Evaluate(Section):
     k: list[ListLength] = [10, 50, 100]
-    max_users: PositiveInt = 50_000
+    max_users: PositiveInt | None = None
+
+    def users(self, items: int) -> int:
+        """Exact search costs users times items, so a large catalogue is measured on fewer users."""
+        return self.max_users or min(max(5_000_000_000 // items, 5_000), 50_000)
 
 
 class Index(Section):
@@ -209,6 +214,12 @@ class Settings(Section):
             "items": self.items,
         }
         return {section: source for section, source in sources.items() if source}
+
+    @property
+    def most_items(self) -> int:
+        """Every rank holds the whole id table, and at times several copies."""
+        width = self.model.embedding or self.model.dimension or 64
+        return int(self.train.max_table_gb * 1e9 / (4 * width))
 
     @property
     def period(self) -> tuple[float | None, float | None]:

@@ -27,6 +27,8 @@ class Shop:
     events_per_user: float = 25
     days: int = 60
     seed: int = 0
+    spread: float = 0.8
+    """The standard deviation of the log of users' numbers of events."""
     hit_share: float = 0
     """The share of all clicks that go to one item."""
 
@@ -37,7 +39,9 @@ class Shop:
     def clicks(self, first_user: int = 0, users: int | None = None) -> pa.Table:
         """The events of a range of users, so that a large log can be made in parts."""
         random, count = np.random.default_rng([self.seed, first_user]), users or self.users
-        lengths = np.ceil(random.lognormal(np.log(self.events_per_user) - 0.32, 0.8, count)).astype(int)
+        lengths = np.ceil(
+            random.lognormal(np.log(self.events_per_user) - self.spread**2 / 2, self.spread, count)
+        ).astype(int)
         shoppers, steps = enumerate_counts(lengths)
         total = len(shoppers)
 

@@ -52,13 +52,7 @@ def stage(manifest: type[Done]) -> Callable[[Callable[[Job], Done]], Callable[[J
 
 @stage(Prepared)
 def prepare(job: Job) -> Prepared:
-    champion = job.champion
-    earlier = Earlier(champion.data, champion.dataset) if champion else None
-    dataset = Dataset.find(job.data.root)
-    dataset = dataset or write_dataset(job.spark, job.inputs, job.settings.split, earlier, job.data)
-    job.inputs.release()
-    log.info("prepare: {events:,} events, {users:,} users, {items:,} items".format(**dataset.counts))
-    check_past(job.settings, dataset)
+    champion, dataset = job.champion, ensure_dataset(job)
     recipe, is_warm, reason = choose_start(job.settings, dataset, champion)
     log.info("prepare: %s", reason)
     miner = find_miner(job.spark, recipe, job.data, champion, job.registry.fetch)
@@ -75,6 +69,7 @@ def export(job: Job) -> None:
 @stage(Training)
 def train(job: Job) -> Training:
     prepared = Prepared.read(job.run.root)
+    assert prepared.windows
     windows = job.data.windows(prepared.windows)
     warm_start = job.champion.run.model if prepared.warm_start and job.champion else None
     derived = recipe(job)
@@ -89,7 +84,7 @@ def evaluate(job: Job) -> Evaluation:
     if champion and dataset.rival:
         rival = champion.run.model if dataset.rival == "model" else champion.run.measured, champion.data
     log.info("evaluate: building the indexes and scoring the test events")
-    write_indexes(_present_users(job), dataset.log.users, job.settings, [job.run.measured, job.run.model])
+    write_indexes(present_users(job), dataset.log.users, job.settings, [job.run.measured, job.run.model])
     evaluation = evaluate_model(job.spark, job.settings, job.data, dataset, job.run.measured, rival)
     if (repeats := evaluation.metrics["repeat_share"]) > 0.2 and not job.settings.recommend.allow_repeats:
         log.warning("%.0f%% of test events are repeats, which only recommend.allow_repeats can offer", 100 * repeats)
@@ -99,8 +94,19 @@ def evaluate(job: Job) -> Evaluation:
 @stage(Recommended)
 def recommend(job: Job) -> Recommended:
     log.info("recommend: writing each user's top %d", job.settings.recommend.k)
-    write_parquet(recommend_to(_present_users(job), job.run.model), job.run.recommendations)
+    write_parquet(recommend_to(present_users(job), job.run.model), job.run.recommendations)
     return Recommended()
+
+
+def ensure_dataset(job: Job) -> Dataset:
+    champion = job.champion
+    earlier = Earlier(champion.data, champion.dataset, champion.card.extended_after) if champion else None
+    dataset = Dataset.find(job.data.root)
+    dataset = dataset or write_dataset(job.spark, job.inputs, job.settings, earlier, job.data)
+    job.inputs.release()
+    log.info("prepare: {events:,} events, {users:,} users, {items:,} items".format(**dataset.counts))
+    check_past(job.settings, dataset)
+    return dataset
 
 
 def recipe(job: Job) -> Settings:
@@ -110,5 +116,5 @@ def recipe(job: Job) -> Settings:
     return parse_settings(job.settings.model_dump() | derived)
 
 
-def _present_users(job: Job) -> DataFrame:
+def present_users(job: Job) -> DataFrame:
     return read_users(job.spark, job.data).where("size(items) > 0")

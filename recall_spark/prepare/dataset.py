@@ -1,6 +1,5 @@
 """Splits the inputs, and writes the item and user tables."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +7,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from recall_spark.cluster.tasks import read_users, sample_users, write_parquet
-from recall_spark.config.settings import Split
+from recall_spark.config.settings import Settings, Split
 from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
 from recall_spark.prepare.features import FeatureTable, fit_features, ids_do_not_match
 from recall_spark.prepare.histories import BUCKETS
 from recall_spark.prepare.impressions import count_impressions, line_up
 from recall_spark.prepare.inputs import Inputs
-from recall_spark.prepare.split import choose_cutoffs, count_times, events_before, mark_split
+from recall_spark.prepare.split import choose_cutoffs, count_times, events_through, mark_split
 from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.features import FeatureSpace
@@ -33,16 +32,25 @@ class Earlier:
 
     folder: DatasetFolder
     dataset: Dataset
+    extended_after: float | None = None
+    """Later events have only warmed the champion's new items, and are still to be trained on."""
 
 
 def write_dataset(
-    spark: SparkSession, inputs: Inputs, split: Split, earlier: Earlier | None, folder: DatasetFolder
+    spark: SparkSession, inputs: Inputs, settings: Settings, earlier: Earlier | None, folder: DatasetFolder
 ) -> Dataset:
-    before = earlier.dataset if earlier else None
+    split, before = settings.split, earlier.dataset if earlier else None
+    _check_catalogue_fits(inputs, settings.most_items)
+    extended_after = earlier.extended_after if earlier else None
     rival = _rival(inputs, split, before)
+    if rival == "measured" and extended_after is not None:
+        rival = None  # Adding items leaves no measured twin.
     histories = inputs.events.histories.where(F.size("items") > 0)
     cutoffs = _cutoffs(histories, inputs, split, before, rival) if split.method == "time" else None
+    follows_champion = bool(before and cutoffs and cutoffs.validation > before.log.last_time)
     histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
+    if follows_champion and extended_after is not None:
+        histories = histories.withColumn("unseen_start", events_through(extended_after))
     everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
 
     _check_ids_match(inputs, histories)
@@ -88,12 +96,25 @@ def write_dataset(
         events=dict(zip(SEGMENTS, totals.tolist(), strict=True)),
         users=users,
         cutoffs=cutoffs,
-        follows_champion=bool(before and cutoffs and cutoffs.validation > before.log.last_time),
+        follows_champion=follows_champion,
         rival=rival,
         agreement=agreement,
         item_features=item_features,
         user_features=user_features,
     ).write(folder.root)
+
+
+def _check_catalogue_fits(inputs: Inputs, most: int) -> None:
+    """Before the driver collects the items. An estimate is enough, and needs no shuffle."""
+    items = inputs.items.rows if inputs.items else 0
+    if items <= most < inputs.log.events:
+        clicked = inputs.events.histories.select(F.explode("items").alias("item"))
+        items = clicked.agg(F.approx_count_distinct("item", 0.02)).collect()[0][0]
+    if items > most:
+        raise InputError(
+            f"about {items:,} items are more than the {most:,} whose table fits in train.max_table_gb. Keep fewer "
+            "items, lower model.dimension, or raise the limit: each rank needs eight times that much memory"
+        )
 
 
 def _check_ids_match(inputs: Inputs, histories: DataFrame) -> None:
@@ -130,7 +151,7 @@ def _cutoffs(
 
 
 def _mark_unseen(histories: DataFrame, before: Dataset | None, rival: Rival | None) -> DataFrame:
-    old_events = events_before(math.nextafter(before.log.last_time, math.inf)) if before else F.lit(0)
+    old_events = events_through(before.log.last_time) if before else F.lit(0)
     unseen_start = {"model": F.col("old_events"), "measured": F.col("test_start"), None: F.size("items")}[rival]
     return histories.withColumn("old_events", old_events).withColumn("unseen_start", unseen_start)
 

@@ -55,5 +55,9 @@ def segment_number(position: str) -> Column:
     return (validation + test).alias("segment")
 
 
+def events_through(time: float) -> Column:
+    return events_before(math.nextafter(time, math.inf))
+
+
 def events_before(time: float) -> Column:
     return F.size(F.filter("times", lambda each: each < time))

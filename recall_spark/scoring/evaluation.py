@@ -45,7 +45,7 @@ def evaluate_model(
         return scorer.tally
 
     users = read_users(spark, data).where("size(items) > greatest(test_start, 1)")
-    users = sample_users(users, dataset.users["test"], settings.evaluate.max_users)
+    users = sample_users(users, dataset.users["test"], settings.evaluate.users(eligible))
     if rival:
         users = _with_rival_profiles(users, read_users(spark, rival[1]))
     tally = reduce(add, on_partitions(users, score))

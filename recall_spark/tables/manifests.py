@@ -117,6 +117,8 @@ class ModelCard(Manifest):
     """The column of `items.parquet` that counts the events that these weights trained on."""
     trained_through: float
     """No later event has shaped these weights, and any other may have."""
+    extended_after: float | None = None
+    """Where items were added without training: the last event time that training did reach."""
 
 
 class IndexCard(Manifest):
@@ -138,12 +140,12 @@ class Epoch(BaseModel):
 class Training(Stage):
     filename = "training.json"
 
-    curve: list[Epoch]
-    steps: int
-    targets: int
-    stepping_seconds: float
+    curve: list[Epoch] = []
+    steps: int = 0
+    targets: int = 0
+    stepping_seconds: float = 0
     """Spent in steps, of which:"""
-    waiting_seconds: float
+    waiting_seconds: float = 0
     """Spent waiting for Petastorm."""
     warming_gains: dict[str, float] = {}
     """What warming each group of cold items added to the validation NDCG@100. Those that gained are warmed."""
@@ -185,4 +187,5 @@ class Prepared(Stage):
     recipe: dict[str, Any]
     """The derived sections."""
     warm_start: bool
-    windows: str
+    windows: str | None
+    """None where the run only adds items."""

@@ -74,12 +74,10 @@ class ColdItems:
                 yield
 
     def _groups(self, segment: Segment, arrivals: Arrivals) -> dict[str, np.ndarray]:
-        """A new item would be established had it been there from the start. A rare one has had its chance."""
         counts, log, cutoffs = self.catalogue.column(COUNTS[segment]), self.plan.dataset.log, self.plan.dataset.cutoffs
         ends = {"train": cutoffs.validation, "validation": cutoffs.test} if cutoffs else {}
-        now, events = ends.get(segment, log.last_time), counts[arrivals.items]
-        is_new = events * (now - log.first_time) >= 2 * self.settings.events * (now - arrivals.first_times)
-        is_cold = events < self.settings.events
+        is_new = arrivals.are_new(counts, log.first_time, ends.get(segment, log.last_time), self.settings.events)
+        is_cold = counts[arrivals.items] < self.settings.events
         return {
             "new": arrivals.items[is_cold & is_new],
             "unclicked": _unclicked(counts),

@@ -100,7 +100,7 @@ class Trainer:
         for epoch in range(progress.epochs(phase.segment), phase.epochs):
             if progress.best_weights and epoch - progress.best_epoch > self.recipe.train.patience:
                 break
-            loss = self._run_epoch(phase, epoch)
+            loss = self.run_epoch(phase, epoch)
             validation = self.validator.score(self.model) if phase.segment == "train" else {}
             if validation and validation[DECIDING] >= progress.best_score:
                 progress.best_epoch, progress.best_score = epoch, validation[DECIDING]
@@ -145,7 +145,7 @@ class Trainer:
             if use == "initialise":
                 table.copy_(as_initial_rows(vectors))
 
-    def _run_epoch(self, phase: Phase, epoch: int) -> float:
+    def run_epoch(self, phase: Phase, epoch: int) -> float:
         ranks, progress, length = self.ranks, self.progress, self.recipe.windows.length
         assert self.recipe.train.batch and length
         rows, seed = self.recipe.train.batch // ranks.size, [self.recipe.seed, len(progress.curve)]

@@ -54,6 +54,10 @@ class Arrivals:
             events.flatten().index_add_(0, cells, torch.ones(len(cells)))
         return cls(items, first_times, sums.cumsum(1), events.cumsum(1))
 
+    def are_new(self, counts: np.ndarray, first_time: float, now: float, cold_events: int) -> np.ndarray:
+        """Whether each item would be established had it been there from the start. Others have had their chance."""
+        return counts[self.items] * (now - first_time) >= 2 * cold_events * (now - self.first_times)
+
     def evidence(self, model: TwoTower, items: np.ndarray, phases: int = -1) -> Evidence:
         """What the first so many phases tell of any items."""
         is_listed = np.isin(items, self.items)

@@ -1,0 +1,1 @@
+"""The speed table. Each module measures some of its rows."""
