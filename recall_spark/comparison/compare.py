@@ -49,7 +49,7 @@ def compare(settings: Settings, methods: Sequence[str] = (), losses: Sequence[st
         folder = job.workspace.root / "comparisons" / datetime.now(UTC).strftime("%Y-%m-%d-%H%M%S")
         data = DatasetFolder(folder / "scratch")
         try:
-            dataset = write_dataset(job.spark, job.inputs, settings.split, None, data)
+            dataset = write_dataset(job.spark, job.inputs, settings, None, data)
             if not dataset.users["validation"]:
                 raise InputError("the split has no validation events to pick by: raise split.validation_share")
             plans = []
