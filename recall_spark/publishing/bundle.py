@@ -13,12 +13,14 @@ from mlflow.types import ParamSchema, ParamSpec
 from upath import UPath
 
 import recall_spark
-from recall_spark.storage import children, copy, parquet_files
+from recall_spark.storage import children, copy
+from recall_spark.tables.layout import ITEM2VEC, WARMER
 from recall_spark.tables.manifests import ModelCard
+from recall_spark.tables.streaming import stream_users, write_batches
 
 SERVING_PACKAGES = (
     "annoy",
-    "mlflow",
+    "mlflow-skinny",
     "numpy",
     "pandas",
     "pyarrow",
@@ -41,14 +43,15 @@ def build_bundle(model: UPath, users: UPath) -> Iterator[Path]:
             str(bundle),
             loader_module="recall_spark.publishing.pyfunc",
             data_path=str(placeholder),
+            # Whole: loading puts it first on sys.path, where a part would hide the rest of an installed package.
             code_paths=[str(Path(recall_spark.__file__).parent)],
             signature=signature,
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in SERVING_PACKAGES],
         )
         data = bundle / "data" / placeholder.name
         for file in children(model):
-            if file.is_file() and not file.name.startswith("."):
+            if file.is_file() and not file.name.startswith(".") and file.name not in (ITEM2VEC, WARMER):
                 copy(file, data / file.name)
-        for file in parquet_files(users):
-            copy(file, data / "users" / file.name)
+        (data / "users").mkdir()
+        write_batches(stream_users(users), data / "users" / "users.parquet")
         yield bundle

@@ -17,6 +17,8 @@ from recall_spark.tables.manifests import IndexCard, ModelCard
 from recall_spark.tables.ragged import Ragged
 from recall_spark.tables.vocabulary import PADDING
 
+Use = Literal["batch", "request"]
+
 # Annoy spends about as long on one candidate as exact search does on this many items.
 ITEMS_PER_CANDIDATE = {"batch": 30, "request": 5}
 
@@ -48,18 +50,36 @@ class Retriever:
     def popular(self) -> MostPopular:
         return MostPopular(self.catalogue.column(self.card.popularity), self.eligible)
 
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        """Each item's share of the clicks."""
+        counts = self.catalogue.column(self.card.popularity)
+        return (counts / max(counts.sum(), 1)).astype(np.float32)
+
     def user_vectors(self, queries: Queries) -> np.ndarray:
         return towers.user_vectors(self.model, queries)
 
     def excluded(self, queries: Queries) -> Ragged | None:
         return None if self.card.recommend.allow_repeats else queries.histories
 
-    def search(self, queries: Queries, k: int, use: Literal["batch", "request"]) -> Ranking:
+    def search(self, queries: Queries, k: int, use: Use) -> Ranking:
         """The top k for each query, under the model's settings."""
+        return self.nearest(self.user_vectors(queries), k, self.excluded(queries), use)
+
+    def nearest(self, vectors: np.ndarray, k: int, excluded: Ragged | None, use: Use) -> Ranking:
         # The index's recall is only known for lists up to the length that it was tuned for.
         use_annoy = k <= self.card.recommend.k and self._prefers_annoy[use]
-        search = self.annoy if use_annoy else self.exact
-        return search.search(self.user_vectors(queries), k, self.excluded(queries))
+        return (self.annoy if use_annoy else self.exact).search(vectors, k, excluded)
+
+    def search_among(self, vectors: np.ndarray | None, k: int, candidates: np.ndarray) -> Ranking:
+        """One query's exact top k of the candidates, or without a query the most popular of them."""
+        # Padding keeps its number, so that a short list still ends in it.
+        items = np.append(PADDING, candidates)
+        if vectors is None:
+            found = MostPopular(self.popularity[items], self.eligible[items]).search(1, k, None)
+            return Ranking(items[found.items], self.popularity[items[found.items]])
+        found = ExactSearch(self.item_vectors[items], self.eligible[items]).search(vectors, k, None)
+        return Ranking(items[found.items], found.scores)
 
     def rows(self, ranking: Ranking) -> tuple[np.ndarray, dict[str, pa.Array]]:
         """A ranking as one row an item, in the user's own ids, with the query that each row answers."""
