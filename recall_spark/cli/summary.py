@@ -7,15 +7,7 @@ import sys
 from pathlib import Path
 
 from recall_spark.nightly.records import Result
-
-COLUMNS = {"Hit@10": "hit_at_10", "Hit@100": "hit_at_100", "NDCG@10": "ndcg_at_10", "Coverage@100": "coverage_at_100"}
-ROWS = {
-    "model": "",
-    "  by Annoy": "annoy_",
-    "  seen items kept": "unfiltered_",
-    "  seen items filtered": "filtered_",
-    "most popular": "popular_",
-}
+from recall_spark.reporting.figures import COLUMNS, breakdown, metric_rows
 
 
 def summarise(result: Result) -> str:
@@ -27,6 +19,8 @@ def summarise(result: Result) -> str:
         facts |= {name.capitalize(): path for name, path in result.tables.items()}
     if result.recommendations:
         facts["Recommendations"] = result.recommendations
+    if result.report:
+        facts["Report"] = result.report
     if result.gate and result.tracking_uri:
         facts["Model"] = "\n".join(
             [f"{result.model_name} version {result.model_version}: {result.gate.status}", *result.gate.reasons]
@@ -45,8 +39,9 @@ def _metric_table(metrics: dict[str, float]) -> list[str]:
     if not metrics:
         return []
     lines = [f"{'On test events':<22}" + "".join(f"{title:>14}" for title in COLUMNS)]
-    for label, prefix in ROWS.items():
-        if prefix + "hit_at_10" in metrics:
-            cells = (f"{metrics[prefix + name]:14.4f}" for name in COLUMNS.values() if prefix + name in metrics)
-            lines.append(f"{label:<22}" + "".join(cells))
+    for label, values in metric_rows(metrics).items():
+        lines.append(f"{label:<22}" + "".join(f"{value:14.4f}" for value in values if value is not None))
+    if groups := breakdown(metrics, 100):
+        lines += ["", f"{'Hit@100 by group':<22}{'model':>14}{'most popular':>14}{'share':>14}"]
+        lines += [f"{each.name:<22}{each.hit:14.4f}{each.popular_hit:14.4f}{each.share:14.1%}" for each in groups]
     return [*lines, ""]

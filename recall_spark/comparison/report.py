@@ -1,16 +1,11 @@
 """A comparison as a Markdown table and as one self-contained page."""
 
-import io
-from importlib.resources import files
-
-import numpy as np
-from jinja2 import Environment
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from markupsafe import Markup
 
 from recall_spark.comparison.standings import DECIDING, Standing
-from recall_spark.sampling.distributions import DISTRIBUTIONS
+from recall_spark.reporting.charts import Axis, bar_chart, line_chart
+from recall_spark.reporting.pages import render
+from recall_spark.reporting.popularity import Popularity
 from recall_spark.tables.catalogue import Catalogue
 
 HEADER = (
@@ -62,10 +57,10 @@ def html_page(standings: list[Standing], catalogue: Catalogue, method: str) -> s
             standings, {"the most clicked fifth": "head_hit_at_100", "the rest": "tail_hit_at_100"}
         ),
         "Quality against training time": _curves(standings),
-        "The four distributions over popularity rank": _distributions(catalogue),
+        "The four distributions over popularity rank": Popularity(catalogue).distributions_chart(),
     }
-    template = Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(
+    return render(
+        "comparison/page.html",
         header=HEADER,
         rows=table_rows(standings),
         conclusion=conclusion(standings),
@@ -75,57 +70,14 @@ def html_page(standings: list[Standing], catalogue: Catalogue, method: str) -> s
     )
 
 
-def _bars(standings: list[Standing], series: dict[str, str]) -> str:
-    axes, thickness = _axes(height=max(2.5, 0.32 * len(standings) + 1)), 0.8 / len(series)
-    for number, (label, name) in enumerate(series.items()):
-        intervals = [standing.metrics[name] for standing in standings]
-        positions = np.arange(len(standings)) + (number - (len(series) - 1) / 2) * thickness
-        axes.barh(
-            positions,
-            [each.mean or 0 for each in intervals],
-            thickness,
-            xerr=[each.margin for each in intervals],
-            label=label,
-        )
-    axes.set_yticks(range(len(standings)), [standing.name for standing in standings])
-    axes.invert_yaxis()
-    axes.set_xlabel("Hit@100")
-    return _svg(axes)
+def _bars(standings: list[Standing], series: dict[str, str]) -> Markup:
+    bars = {
+        label: [(each.metrics[name].mean or 0, each.metrics[name].margin) for each in standings]
+        for label, name in series.items()
+    }
+    return bar_chart([standing.name for standing in standings], bars, "Hit@100")
 
 
-def _curves(standings: list[Standing]) -> str:
-    axes = _axes()
-    for number, standing in enumerate(standings):
-        axes.plot(
-            *zip(*standing.curve, strict=True),
-            "o-",
-            markersize=3,
-            color=colormaps["tab20"](number % 20),
-            label=standing.name,
-        )
-    axes.set(xlabel="seconds of training", ylabel="validation Hit@100")
-    return _svg(axes)
-
-
-def _distributions(catalogue: Catalogue) -> str:
-    axes, counts = _axes(), catalogue.column("count")
-    by_rank = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    ranks = np.unique(np.geomspace(1, len(by_rank), 200).astype(int))
-    for name in DISTRIBUTIONS:
-        axes.loglog(ranks, catalogue.column(name)[by_rank[ranks - 1]], label=name)
-    axes.set(xlabel="popularity rank", ylabel="chance of being drawn")
-    return _svg(axes)
-
-
-def _axes(height: float = 4.5) -> Axes:
-    axes = Figure(figsize=(6.6, height), layout="constrained").subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    return axes
-
-
-def _svg(axes: Axes) -> str:
-    figure, drawing = axes.get_figure(root=True), io.StringIO()
-    assert figure
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
-    figure.savefig(drawing, format="svg", metadata={"Date": None})
-    return drawing.getvalue()[drawing.getvalue().index("<svg") :]
+def _curves(standings: list[Standing]) -> Markup:
+    curves = {standing.name: standing.curve for standing in standings}
+    return line_chart(curves, Axis("seconds of training"), Axis("validation Hit@100"), height=360)

@@ -72,4 +72,5 @@ class Result(Manifest):
     promoted: bool = False
     gate: Verdict | None = None
     recommendations: str | None = None
+    report: str | None = None
     repeated: bool = False

@@ -14,7 +14,9 @@ from recall_spark.nightly.retention import prune
 from recall_spark.nightly.stages import recipe
 from recall_spark.prepare.flat import flat_folder
 from recall_spark.publishing.version import Version
-from recall_spark.tables.layout import ITEMS
+from recall_spark.reporting.run_report import Outcome, run_report
+from recall_spark.storage import write_atomically
+from recall_spark.tables.layout import ITEMS, REPORT
 from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Stage, Training
 
 log = logging.getLogger(__name__)
@@ -89,9 +91,13 @@ def conclude(job: Job, version: Version, verdict: Verdict) -> Result:
             "model_version": version.number,
             "promoted": verdict.status == "promoted",
             "gate": verdict,
+            "report": str(job.run.root / REPORT),
         }
     )
     registry.log(version.run_id, {}, {f"{stage}_seconds": took for stage, took in result.seconds.items()}, [])
+    page = _report(job, version, verdict, result.seconds)
+    write_atomically(job.run.root / REPORT, page.encode())
+    registry.attach(version.run_id, REPORT, page)
     registry.close_run(version.run_id, {"gate": verdict.status, "gate_reasons": "; ".join(verdict.reasons)})
     result.write(job.run.root)
     try:
@@ -113,7 +119,7 @@ def account(job: Job, **more_seconds: float) -> Result:
     tables: dict[str, UPath] = {
         "items": job.data.root / ITEMS,
         "users": job.data.users,
-        "windows": job.data.windows(prepared.windows).table,
+        **({"windows": job.data.windows(prepared.windows).table} if prepared.windows else {}),
         **{str(layout): flat_folder(job.settings, job.data, layout) for layout in job.settings.export.layouts},
     }
     return Result(
@@ -126,6 +132,14 @@ def account(job: Job, **more_seconds: float) -> Result:
         metrics=evaluation.metrics if evaluation else {},
         recommendations=str(job.run.recommendations) if "recommend" in seconds else None,
     )
+
+
+def _report(job: Job, version: Version, verdict: Verdict, seconds: dict[str, float]) -> str:
+    # Not job.champion, which is this very run where an earlier attempt promoted it.
+    parent = job.request.parent
+    champion = Evaluation.find(job.workspace.run(parent).root) if parent else None
+    outcome = Outcome(f"{version.model}, version {version.number}", verdict.status, verdict.reasons, seconds, champion)
+    return run_report(job.run, job.data, job.workspace.rejected / "events", outcome)
 
 
 def _by_hand(number: int) -> str:

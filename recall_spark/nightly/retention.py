@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from recall_spark.publishing.registry import Registry
 
 _NAMES = (
-    r"part-\d{5}-[0-9a-f-]{36}.*\.parquet|_SUCCESS|checkpoint\.pt|weights\.safetensors|items\.ann|"
-    r"(items|draws)\.parquet|(dataset|windows|prepared|model|index|training|evaluation|recommendations|result)\.json"
+    r"part-\d{5}-(\d{5}|[0-9a-f-]{36}.*)\.parquet|_SUCCESS|checkpoint\.pt|(weights|warmer)\.safetensors|items\.ann|"
+    r"report\.html|(items|draws|item2vec)\.parquet|"
+    r"(dataset|windows|prepared|model|index|training|evaluation|recommendations|result)\.json"
 )
 # Hadoop's checksums and unfinished drafts are hidden files named after the real one.
 OWN_FILE = re.compile(rf"\.?({_NAMES})(\.crc|\.[0-9a-f]{{32}})?")

@@ -24,6 +24,7 @@ from recall_spark.errors import ConfigError, RecallError, redact
 from recall_spark.publishing.bundle import build_bundle
 from recall_spark.publishing.version import Version
 from recall_spark.storage import is_local, locate
+from recall_spark.tables.layout import REPORT
 from recall_spark.tables.manifests import Epoch
 
 CHAMPION = "champion"
@@ -130,11 +131,13 @@ class Registry:
             self._client.set_registered_model_alias(self.model, CHAMPION, str(version.number))
 
     def delete(self, version: Version) -> None:
-        """Delete a version and its files. Its run stays, as a record of the figures."""
+        """Delete a version and its files, which hold users' histories. Its run stays, as a record of the figures."""
         with self._explained():
             artifacts = self._client.get_run(version.run_id).info.artifact_uri
             self._client.delete_model_version(self.model, str(version.number))
-            get_artifact_repository(artifacts, self._uri).delete_artifacts(ARTIFACT)
+            repository = get_artifact_repository(artifacts, self._uri)
+            for name in {ARTIFACT, REPORT} & {file.path for file in repository.list_artifacts()}:
+                repository.delete_artifacts(name)
 
     def _aliases(self) -> dict[str, str]:
         with self._explained(ignoring="RESOURCE_DOES_NOT_EXIST"):

@@ -15,6 +15,7 @@ COUNTS: dict[Segment, str] = {"train": "count", "validation": "count_with_valida
 IMPRESSIONS: dict[Segment, str] = {segment: name.replace("count", "impressions") for segment, name in COUNTS.items()}
 ITEMS, WEIGHTS = "items.parquet", "weights.safetensors"
 WARMER, ITEM2VEC = "warmer.safetensors", "item2vec.parquet"
+REPORT = "report.html"
 MODEL_FILES = (ITEMS, WEIGHTS, ModelCard.filename)
 EXPOSURES_SCHEMA = "user_id string, exposed array<int>, exposed_before array<int>"
 

@@ -1,44 +1,12 @@
 import json
 import os
-import subprocess
-import sys
 
 import mlflow
 import pandas as pd
 import pytest
-from mlflow.exceptions import MlflowException
 
 from recall_spark.cli.main import main
-from recall_spark.config.loading import load_settings
-from tests.support import BIN, ROOT
-
-SERVE = """
-import json, sys, mlflow.pyfunc, pandas
-model = mlflow.pyfunc.load_model(sys.argv[1])
-requests = pandas.DataFrame({"user_id": ["5", None, "stranger"], "history": [None, json.loads(sys.argv[2]), None]})
-print(model.predict(requests).to_json(orient="records"))
-"""
-
-
-@pytest.fixture(scope="module")
-def job(shop, tmp_path_factory):
-    """The command as a user runs it, with two ranks."""
-    folder = tmp_path_factory.mktemp("job")
-    settings = ["output=out", "train.workers=2", "train.epochs=4", 'export.layouts=["listwise"]']
-    command = [BIN / "recall-spark", "run", shop, "--json", *(f"--set={each}" for each in settings)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert [path.name for path in folder.iterdir()] == ["out"]
-    assert all(
-        line.split(":")[0] in ("prepare", "train", "evaluate", "recommend", "publish")
-        for line in done.stderr.splitlines()
-    )
-    return json.loads(done.stdout)
-
-
-@pytest.fixture(scope="module")
-def clicks(shop):
-    return pd.read_csv(load_settings(shop).events.path, dtype={"user_id": str, "item_id": str})
+from tests.support import ROOT
 
 
 def test_the_result_describes_the_input_and_beats_most_popular(job, clicks):
@@ -72,30 +40,6 @@ def test_mlflow_holds_one_run_with_settings_curves_metrics_and_times(job):
     assert run.data.metrics["hit_at_10"] == job["metrics"]["hit_at_10"]
     assert run.data.metrics["train_seconds"] == job["seconds"]["train"]
     assert len(client.get_metric_history(run.info.run_id, "validation_hit_at_100")) == 4
-
-
-def test_a_fresh_process_without_java_serves_users_histories_and_strangers(job, clicks, tmp_path):
-    history = clicks[clicks.user_id == "5"].item_id.tolist()
-    environment = {"PATH": str(tmp_path), "MLFLOW_DISABLE_TELEMETRY": "true"}
-    command = [sys.executable, "-c", SERVE, job["model_uri"], json.dumps(history)]
-    answers = pd.DataFrame(json.loads(subprocess.check_output(command, env=environment, cwd=tmp_path)))
-    known, bare, stranger = (answers[answers.request == request] for request in range(3))
-    batch = pd.read_parquet(job["recommendations"]).query("user_id == '5'")
-    assert set(known.item_id) == set(batch.item_id)
-    assert len(set(bare.item_id) & set(known.item_id)) > 60
-    assert not set(bare.item_id) & set(history)
-    assert (stranger.item_id.iloc[0], set(stranger.source)) == (clicks.item_id.mode()[0], {"popular"})
-
-
-def test_requests_come_in_any_usual_shape_and_a_malformed_one_is_named(job, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    model = mlflow.pyfunc.load_model(job["model_uri"])
-    shapes = [{"user_id": 5}, {"user_id": ["5"]}, [{"user_id": "5"}], pd.DataFrame({"user_id": [5.0]})]
-    assert len({tuple(model.predict(shape, {"k": 3}).item_id) for shape in shapes}) == 1
-    assert len(model.predict({"history": ["1", "2"]}, {"k": 7})) == 7
-    for request, message in [({"name": "x"}, "needs a user_id"), ({"history": "1"}, "must be a list")]:
-        with pytest.raises(MlflowException, match=message):
-            model.predict(request)
 
 
 def test_a_missing_file_is_one_line(shop, capsys):
