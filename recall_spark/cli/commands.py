@@ -18,7 +18,7 @@ class Reply(NamedTuple):
 
 
 def run_stages(options: Namespace) -> Reply:
-    return _run(options.command, _settings(options))
+    return _run(options.command, settings_from(options))
 
 
 def demo(options: Namespace) -> Reply:
@@ -29,7 +29,7 @@ def demo(options: Namespace) -> Reply:
 
 
 def compare(options: Namespace) -> Reply:
-    settings = _settings(options)
+    settings = settings_from(options)
     from recall_spark.comparison import compare, report
 
     compared = compare.compare(settings, options.methods, options.losses, options.seeds)
@@ -45,7 +45,7 @@ def compare(options: Namespace) -> Reply:
 
 
 def doctor(options: Namespace) -> Reply:
-    settings = _settings(options)
+    settings = settings_from(options)
     from recall_spark.nightly.doctor import diagnose
 
     findings = list(diagnose(settings))
@@ -55,7 +55,7 @@ def doctor(options: Namespace) -> Reply:
 
 
 def rollback(options: Namespace) -> Reply:
-    settings = _settings(options)
+    settings = settings_from(options)
     from recall_spark.nightly.rollback import roll_back
 
     current = roll_back(settings, options.to)
@@ -80,11 +80,11 @@ def _run(command: str, settings: "Settings") -> Reply:
     return Reply(result.model_dump(mode="json", exclude={"format"}), summarise(result), REFUSED if is_refused else 0)
 
 
-def _settings(options: Namespace) -> "Settings":
+def settings_from(options: Namespace, **defaults: Any) -> "Settings":
     from recall_spark.config.loading import load_settings
 
     overrides = [*options.set, *([f"as_of={options.as_of}"] if options.as_of else [])]
-    return load_settings(_shipped_file(options.config), overrides, **options.default_settings)
+    return load_settings(_shipped_file(options.config), overrides, **options.default_settings | defaults)
 
 
 def _shipped_file(path: str) -> str:

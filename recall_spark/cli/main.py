@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import recall_spark
-from recall_spark.cli import commands
+from recall_spark.cli import commands, serving
 from recall_spark.cli.streams import log_stream
 from recall_spark.errors import ConfigError, InputError, RecallError, redact
 
@@ -20,7 +20,6 @@ STAGE_COMMANDS = {
     "prepare": "write the vocabularies, counts, distributions and training table",
     "train": "prepare if need be, then train",
     "evaluate": "train if need be, then index the items and score the test events",
-    "recommend": "evaluate if need be, then write every user's list, without publishing it",
 }
 
 
@@ -67,6 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     for name, summary in STAGE_COMMANDS.items():
         add(name, summary, commands.run_stages)
+    serving.add_commands(add)
     compare = add("compare", "find the best negative sampler and loss for this log", commands.compare)
     compare.add_argument(
         "--methods", nargs="+", default=[], metavar="METHOD", help="default: all that have their input"

@@ -23,7 +23,7 @@ class DecayPooling(nn.Module):
         """[windows, positions, width] to [windows, outputs, summaries x width], for the last positions."""
         weights = self._kernel(present.shape[1], outputs) * present[:, None]
         weights /= weights.sum(2, keepdim=True).clamp_(min=1e-12)
-        return torch.bmm(weights, embedded).view(len(embedded), outputs, -1)
+        return torch.bmm(weights, embedded).view(embedded.shape[0], outputs, -1)
 
     def _kernel(self, positions: int, outputs: int) -> Tensor:
         if (positions, outputs) not in self._kernels:
