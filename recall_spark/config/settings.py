@@ -35,7 +35,6 @@ class Loss(Section):
     temperature: PositiveFloat | None = None
     margin: PositiveFloat = 0.2
     log_q: bool = True
-    lookahead: Share | None = None
 
 
 class Model(Section):
@@ -68,7 +67,7 @@ class Train(Section):
     final_epochs: PositiveInt = 2
     patience: PositiveInt = 3
     learning_rate: PositiveFloat = 4e-3
-    embedding_learning_rate: PositiveFloat = 1e-2
+    embedding_learning_rate: PositiveFloat | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     warm_start: bool = True
     timeout_seconds: PositiveInt = 900

@@ -11,7 +11,7 @@ CROWD = 1_024
 HIDDEN = 64
 COLD_STEPS = 6
 # Each step moves a cold row by up to this share of a trained row's length, and by half that after five events.
-COLD_STRIDE, EVENTS_FOR_HALF = 0.08, 5
+COLD_STRIDE, EVENTS_FOR_HALF = 0.2, 5
 
 
 class Evidence(NamedTuple):

@@ -7,13 +7,18 @@ from recall_spark.tables.manifests import Dataset
 
 # About this many targets, counting repeats, bring the default model close to its best.
 TARGETS_TO_CONVERGE = 4_000_000
+ONE_PASS_TARGETS = 50_000_000
+# A long tail of items needs more room to be told apart. Below these sizes, twice the width costs little.
+WIDE_TARGETS, WIDE_ITEMS = 2_000_000, 200_000
 
 
 def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None = None) -> Settings:
     """`inherited` keeps the champion's sizes, so that a log that grows does not force a cold start."""
     typical, users = dataset.log.typical_history, dataset.users["train"]
     targets = max(dataset.events["train"] - dataset.log.users, users)
-    is_sparse = targets < 150 * dataset.items
+    # With few clicks an item, rows need longer strides to learn at all, and more dropout not to learn by heart.
+    scarcity = min(max(math.log(200 * dataset.items / targets, 16), 0), 1)
+    is_wide = scarcity > 0.6 and targets < WIDE_TARGETS and dataset.items < WIDE_ITEMS
 
     choose = settings.negatives.choose
     model = settings.model.with_defaults(encoder=choose("encoders", "model.encoder", None))
@@ -21,7 +26,9 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
     if inherited:
         model = model.with_defaults(**inherited.model_dump(include={"dimension", "embedding", "history"}))
     model = model.with_defaults(
-        dimension=64, history=_power_of_two(2 * typical, 16, 64), dropout=0.3 if is_sparse else 0.1
+        dimension=128 if is_wide else 64,
+        history=_power_of_two(2 * typical, 16, 64),
+        dropout=round(0.1 + 0.3 * scarcity, 2),
     )
     windows = settings.windows.with_defaults(length=_power_of_two(typical, 4, 16))
     assert windows.length
@@ -34,7 +41,8 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
     rows = _power_of_two(targets_per_step / targets_per_window / 1.4, 1, 4_096)
     train = settings.train.with_defaults(
         batch=settings.train.workers * math.ceil(rows / settings.train.workers),
-        epochs=min(max(round(TARGETS_TO_CONVERGE / targets), 2), 15),
+        epochs=min(max(round(TARGETS_TO_CONVERGE / targets), 2 if targets < ONE_PASS_TARGETS else 1), 15),
+        embedding_learning_rate=round(0.01 * (1 + scarcity), 3),
     )
     assert train.batch
 
@@ -49,9 +57,7 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
             "negatives": negatives.with_defaults(
                 per_window=max(lent, 64 if {"srns", "mixgcf"} & negatives.weights.keys() else 16)
             ),
-            "loss": settings.loss.with_defaults(
-                name=choose("losses", "loss.name", None), temperature=0.1, lookahead=0.0
-            ),
+            "loss": settings.loss.with_defaults(name=choose("losses", "loss.name", None), temperature=0.1),
         }
     )
 

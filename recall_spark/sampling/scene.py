@@ -9,8 +9,6 @@ from torch import Tensor
 
 from recall_spark.tables.vocabulary import PADDING
 
-LOOKAHEAD_STEPS = 8
-
 
 class Towers(Protocol):
     dropout: float
@@ -35,8 +33,6 @@ class Batch:
     columns: dict[str, Tensor]
     length: int
     step: int
-    lookahead: float = 0
-    """What each later event of the window weighs in a target, against the one before it."""
 
     @property
     def items(self) -> Tensor:
@@ -120,20 +116,10 @@ class Encoding:
         )
 
     @cached_property
-    def targets(self) -> Tensor:
-        """[targets, dimension]: each target's vector, blended with those that follow it in its window."""
-        batch, places = self.batch, self.windows[:, -self.batch.length :]
-        if not batch.lookahead:
-            return take(self.vectors, places[batch.is_target])
-        steps = torch.arange(batch.length, device=places.device)
-        weights = (batch.lookahead ** (steps - steps[:, None]).clamp(0, LOOKAHEAD_STEPS)).triu().tril(LOOKAHEAD_STEPS)
-        blended = (weights / weights.sum(1, keepdim=True)) @ take(self.vectors, places)
-        return take(blended.flatten(0, 1), batch.is_target.flatten().nonzero()[:, 0])
-
-    @cached_property
     def positive(self) -> Tensor:
         """[targets]: the cosine of each user and target."""
-        return cosines(self.users, self.targets[:, None])[:, 0]
+        targets = self.windows[:, -self.batch.length :][self.batch.is_target]
+        return cosines(self.users, take(self.vectors, targets[:, None]))[:, 0]
 
     @cached_property
     def calm(self) -> "Encoding":

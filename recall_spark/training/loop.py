@@ -160,7 +160,7 @@ class Trainer:
                     name: torch.from_numpy(column).to(ranks.device).long() for name, column in next(stream).items()
                 }
                 progress.waiting_seconds += time.monotonic() - asked
-                batch = Batch(columns, length, progress.steps, self.recipe.loss.lookahead or 0)
+                batch = Batch(columns, length, progress.steps)
                 loss = self.distributed(batch)
                 # A divisor that all ranks share weighs every target alike, however the ranks' counts differ.
                 (loss / (rows * length)).backward()

@@ -41,6 +41,7 @@ class Optimiser:
         self._adam.param_groups[0]["lr"] = self._settings.learning_rate * rate_scale
         self._adam.step()
         self._adam.zero_grad()
+        assert self._settings.embedding_learning_rate
         rate = self._settings.embedding_learning_rate * rate_scale
         for name, (rows, gradients) in self._row_gradients().items():
             table, squares = self._tables[name], self._squares[name]

@@ -20,7 +20,7 @@ from recall_spark.tables.catalogue import read_table
 from recall_spark.tables.manifests import SEGMENTS, Segment
 
 FEWEST_REPLAYED = 20
-STEPS, ITEMS_PER_STEP, RATE = 200, 256, 0.02
+STEPS, ITEMS_PER_STEP, RATE = 200, 256, 0.04
 ITEMS_AT_ONCE = 4_096
 
 

@@ -48,14 +48,6 @@ def test_each_position_of_a_window_sees_exactly_what_serving_would(encoder):
     np.testing.assert_allclose(in_window[0], served(model, prefixes[:1], [2])[0], atol=1e-5)
 
 
-def test_a_target_is_blended_only_with_what_follows_it():
-    model = towers("decay")
-    columns = {"items": torch.tensor([[0, 2, 3, 4, 5]]), "user": torch.tensor([2]), "profile": torch.zeros(1, 0)}
-    third, fourth, fifth = item_vectors(model)[3:6]
-    expected = [(third + fourth / 2 + fifth / 4) / 1.75, (fourth + fifth / 2) / 1.5, fifth]
-    np.testing.assert_allclose(Encoding.of(model, Batch(columns, 4, 0, 0.5)).targets.detach(), expected, atol=1e-6)
-
-
 def test_lightgcn_is_the_mean_of_normalised_hops_in_training_and_without_the_graph():
     model, histories = towers("lightgcn"), [[2, 3, 4], [3, 5], [2, 3, 6, 7]]
     users, items = ragged(histories).flatten()

@@ -76,3 +76,22 @@ def test_the_tuned_index_reaches_its_recall_on_other_queries():
 def test_an_index_that_cannot_reach_its_recall_is_refused():
     with pytest.raises(RecallError, match="nothing is published"):
         tuned(Index(max_search_k=100))
+
+
+@given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([30, 3_000]))
+def test_interests_merge_to_the_ranking_by_best_score(seed, k, items):
+    vectors, interests = unit_vectors(items, seed=seed), unit_vectors(6, seed=seed + 1).reshape(2, 3, -1)
+    eligible, seen = (np.arange(items) >= 2) & (np.arange(items) % 7 != 0), [[3, 4, 7], []]
+    found = ExactSearch(vectors, eligible).search(interests, k, ragged(seen))
+    for row, scores in enumerate((interests @ vectors.T).max(1)):
+        expected = [item for item in np.argsort(-scores) if eligible[item] and item not in seen[row]][:k]
+        assert found.items[row].tolist() == expected + [PADDING] * (k - len(expected))
+        np.testing.assert_allclose(found.scores[row, : len(expected)], scores[expected], atol=1e-6)
+
+
+def test_annoy_merges_interests_as_exact_search_does():
+    vectors, interests = unit_vectors(30), unit_vectors(6, seed=1).reshape(2, 3, -1)
+    search = AnnoySearch.build(vectors, ELIGIBLE, trees=2, seed=0)
+    search.search_k = 100
+    found, exact = (each.search(interests, 5, ragged([[3], []])) for each in (search, ExactSearch(vectors, ELIGIBLE)))
+    np.testing.assert_array_equal(found.items, exact.items)
