@@ -3,14 +3,27 @@
 They use the active Spark session if there is one, and otherwise start and stop their own.
 """
 
+from typing import TypedDict, Unpack
+
+from pyspark.sql import DataFrame
+
 from recall_spark.config.settings import Settings
 from recall_spark.nightly import release, stages
 from recall_spark.nightly.job import open_job
 from recall_spark.nightly.records import Result
 
 
-def run(settings: Settings) -> Result:
-    with open_job(settings) as job:
+class Frames(TypedDict, total=False):
+    """DataFrames to read in place of the configured files."""
+
+    events: DataFrame | None
+    impressions: DataFrame | None
+    users: DataFrame | None
+    items: DataFrame | None
+
+
+def run(settings: Settings, **frames: Unpack[Frames]) -> Result:
+    with open_job(settings, **frames) as job:
         stages.prepare(job)  # click log -> vocabularies, counts, distributions, windows with negatives
         stages.export(job)  # the flat layouts, where asked for
         if result := release.finished(job):
@@ -23,31 +36,31 @@ def run(settings: Settings) -> Result:
         return release.conclude(job, version, verdict)
 
 
-def prepare(settings: Settings) -> Result:
-    with open_job(settings) as job:
+def prepare(settings: Settings, **frames: Unpack[Frames]) -> Result:
+    with open_job(settings, **frames) as job:
         stages.prepare(job)
         stages.export(job)
         return release.account(job)
 
 
-def train(settings: Settings) -> Result:
-    with open_job(settings) as job:
+def train(settings: Settings, **frames: Unpack[Frames]) -> Result:
+    with open_job(settings, **frames) as job:
         stages.prepare(job)
         stages.train(job)
         return release.account(job)
 
 
-def evaluate(settings: Settings) -> Result:
-    with open_job(settings) as job:
+def evaluate(settings: Settings, **frames: Unpack[Frames]) -> Result:
+    with open_job(settings, **frames) as job:
         stages.prepare(job)
         stages.train(job)
         stages.evaluate(job)
         return release.account(job)
 
 
-def recommend(settings: Settings) -> Result:
+def recommend(settings: Settings, **frames: Unpack[Frames]) -> Result:
     """Write every user's list under the run's own folder. Only `run` publishes it."""
-    with open_job(settings) as job:
+    with open_job(settings, **frames) as job:
         stages.prepare(job)
         stages.train(job)
         stages.evaluate(job)

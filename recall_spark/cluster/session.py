@@ -59,12 +59,15 @@ def log_file() -> Path:
 
 
 @contextmanager
-def spark_session(settings: Settings, input_bytes: int | None = None) -> Iterator[SparkSession]:
+def spark_session(
+    settings: Settings, input_bytes: int | None = None, spark: SparkSession | None = None
+) -> Iterator[SparkSession]:
     """A session with the job's SQL settings. One that was already running is left as it was found."""
-    spark = SparkSession.getActiveSession()
+    # A session is active only in the thread that made it.
+    spark = spark or SparkSession.getActiveSession() or SparkSession._instantiatedSession
     started = spark is None
     spark = spark or start_session(settings, input_bytes)
-    before = {key: spark.conf.get(key) for key in SQL_SETTINGS}
+    before = {key: spark.conf.get(key, None) for key in SQL_SETTINGS}
     for key, value in SQL_SETTINGS.items():
         spark.conf.set(key, value)
     try:
@@ -76,7 +79,10 @@ def spark_session(settings: Settings, input_bytes: int | None = None) -> Iterato
             spark.stop()
         else:
             for key, previous in before.items():
-                spark.conf.set(key, str(previous))
+                if previous is None:
+                    spark.conf.unset(key)
+                else:
+                    spark.conf.set(key, previous)
 
 
 def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSession:

@@ -3,9 +3,10 @@
 import difflib
 import hashlib
 import json
+import re
 import tomllib
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,7 +25,8 @@ def load_settings(path: str, overrides: Iterable[str] = (), **defaults: Any) -> 
     except OSError as error:
         raise ConfigError(f"cannot read the configuration {path}: {error.strerror or 'not found'}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from error
+        hint = ". Write a Windows path with / or in single quotes" if re.search("hex|nescaped", str(error)) else ""
+        raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}{hint}") from error
     for override in overrides:
         _apply(override, values)
     return parse_settings(values)
@@ -35,7 +37,8 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
         # TOML reads an unquoted spark.sql.x as nested tables.
         values = {**values, "spark": dict(_flatten(values["spark"]))}
     try:
-        return Settings.model_validate(values)
+        # A DataFrame with the usual column names needs no [events].
+        return Settings.model_validate({"events": {}, **values})
     except ValidationError as error:
         raise ConfigError("; ".join(map(_explain, error.errors()))) from None
 
@@ -45,6 +48,16 @@ def override(settings: Settings, *overrides: str) -> Settings:
     for text in overrides:
         _apply(text, values)
     return parse_settings(values)
+
+
+def without_origins(settings: Settings, sections: Collection[str]) -> Settings:
+    """The settings for sections whose rows the caller holds. They need not have been configured."""
+    if not sections:
+        return settings
+    values = settings.model_dump(exclude_unset=True)
+    return parse_settings(
+        values | {name: (values.get(name) or {}) | {"path": None, "table": None} for name in sections}
+    )
 
 
 def public_settings(settings: Settings) -> dict[str, Any]:

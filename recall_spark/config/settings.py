@@ -113,6 +113,8 @@ class Recommend(Section):
     k: ListLength = 100
     allow_repeats: bool = False
     search: Literal["auto", "exact", "annoy"] = "auto"
+    exclude: list[str | int] = []
+    exclude_path: Location | None = None
 
 
 class Export(Section):

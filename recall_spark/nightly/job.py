@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 import recall_spark
 from recall_spark.cluster.health import check_scheduling
 from recall_spark.cluster.session import is_local, spark_session
-from recall_spark.config.loading import fingerprint, public_settings
+from recall_spark.config.loading import fingerprint, public_settings, without_origins
 from recall_spark.config.methods import own_source
 from recall_spark.config.settings import Settings
 from recall_spark.errors import ConfigError, RecallError
@@ -24,7 +24,8 @@ from recall_spark.nightly.lease import Lease
 from recall_spark.nightly.records import Current, Request
 from recall_spark.nightly.retention import clear_run
 from recall_spark.nightly.workspace import Champion, Workspace
-from recall_spark.prepare.inputs import Inputs, find_inputs, read_inputs
+from recall_spark.prepare.exclusions import read_excluded
+from recall_spark.prepare.inputs import Frames, Inputs, find_inputs, read_inputs
 from recall_spark.storage import locate
 from recall_spark.tables.layout import DatasetFolder, RunFolder
 
@@ -36,20 +37,25 @@ OPERATIONAL = ("output", "checks.", "mlflow.", "lock.", "retention.", "export.",
 
 
 @contextmanager
-def open_job(settings: Settings) -> Iterator["Job"]:
+def open_job(settings: Settings, **frames: DataFrame | None) -> Iterator["Job"]:
+    """A DataFrame takes the place of the files or table of the section that it is named after."""
+    given = {section: frame for section, frame in frames.items() if frame is not None}
+    for section, frame in given.items():
+        if not isinstance(frame, DataFrame):
+            raise ConfigError(f"{section} must be a Spark DataFrame: spark.createDataFrame converts one from pandas")
     with ExitStack() as resources:
-        yield Job(settings, resources)
+        yield Job(without_origins(settings, given), resources, given)
 
 
 class Job:
-    def __init__(self, settings: Settings, resources: ExitStack) -> None:
-        self.settings, self._resources = settings, resources
+    def __init__(self, settings: Settings, resources: ExitStack, frames: Frames) -> None:
+        self.settings, self._resources, self._frames = settings, resources, frames
         self.workspace = Workspace(locate(settings.output))
-        self.files = find_inputs(settings)
+        self.files = find_inputs(settings, frames)
         self.lease = resources.enter_context(Lease(self.workspace.locks, settings.lock))
         self._lap_began = time.monotonic()
         # The input may have changed during a wait for the lease.
-        self.files = find_inputs(settings) if self.lease.has_waited else self.files
+        self.files = find_inputs(settings, frames) if self.lease.has_waited else self.files
         # MLflow takes seconds to import and open, and so does Spark: let them overlap.
         self._registry = resources.enter_context(ThreadPoolExecutor(1)).submit(_open_registry, settings)
 
@@ -65,7 +71,8 @@ class Job:
     @cached_property
     def spark(self) -> SparkSession:
         events = self.files["events"]
-        spark = self._resources.enter_context(spark_session(self.settings, events.bytes if events else None))
+        own = next((frame.sparkSession for frame in self._frames.values()), None)
+        spark = self._resources.enter_context(spark_session(self.settings, events.bytes if events else None, own))
         if is_local(spark):
             findings = check_scheduling(spark, self.settings.train.workers)
         else:
@@ -79,7 +86,7 @@ class Job:
         spark = self.spark
         if self._registry.done():
             self._registry.result()  # A failure should not wait for the input to be read.
-        inputs = read_inputs(spark, self.settings, self.files, self.workspace.rejected)
+        inputs = read_inputs(spark, self.settings, self.files, self.workspace.rejected, self._frames)
         self._resources.callback(inputs.release)
         return inputs
 
@@ -155,9 +162,11 @@ class Job:
 
     @cached_property
     def _stamp(self) -> str | None:
-        """None where a Spark table is read, since only its content shows whether it has changed."""
+        """None where a Spark table or a DataFrame is read, since only its content shows whether it has changed."""
         stamps = [files.stamp for files in self.files.values() if files]
-        return fingerprint(self._settings_key, stamps) if len(stamps) == len(self.files) else None
+        if len(stamps) < len(self.files):
+            return None
+        return fingerprint(self._settings_key, stamps, read_excluded(self.settings))
 
 
 def _open_registry(settings: Settings) -> "Registry":

@@ -69,9 +69,8 @@ def write_dataset(
     counts = [count_items(histories).toArrow()]
     if inputs.impressions:
         counts.append(count_impressions(inputs.impressions.histories, histories, cutoffs).toArrow())
-    only_listed = getattr(inputs.items.source, "only_listed", False) if inputs.items else False
     earlier_items = Catalogue.read(earlier.folder.root) if earlier else None
-    catalogue = build_catalogue(counts, listing, item_features, earlier_items, only_listed)
+    catalogue = build_catalogue(counts, listing, item_features, earlier_items, inputs)
     catalogue.write(folder.root)
     if inputs.impressions:
         write_parquet(line_up(inputs.impressions.histories, histories, catalogue.vocabulary), folder.exposures)

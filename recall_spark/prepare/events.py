@@ -4,72 +4,49 @@ from datetime import UTC, datetime
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from recall_spark.config.sources import Events
-from recall_spark.errors import InputError
-from recall_spark.prepare.sources import UNDECODABLE, Rows
+from recall_spark.prepare.filters import passes, unreadable_number
+from recall_spark.prepare.rejects import Problem, damage, first_problem
+from recall_spark.prepare.sources import Rows
+from recall_spark.prepare.times import in_seconds, read_time
 
-# Epoch seconds stay below the first bound until the year 5138; finer units pass theirs in 1973.
-UNITS_PER_SECOND = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
+GIVEN = ("given_user", "given_item", "given_time")
 
 
 def select_events(rows: Rows, events: Events, period: tuple[float | None, float | None], many_files: bool) -> DataFrame:
     """The rows of the job's period, each with its place in the source and its `problem`, if it has one."""
     start, end = period
-    frame = rows.frame.where(_is_wanted(rows, events))
+    is_unreadable = unreadable_number(rows, events)
+    if events.filtered:
+        wanted = passes(rows, events) | is_unreadable | rows.is_too_long
+        # A line that is cut short has nothing to be judged by, and must be counted.
+        is_cut = rows.column(events.time).isNull() & rows.column(events.filtered[0]).isNull()
+        rows = rows.where(wanted | is_cut if rows.width else wanted)
     if events.date_partition:
-        frame = frame.where(_in_period(rows.column(events.date_partition), start, end))
-    rows = Rows(frame, rows.names).one_row_for_each(events.item, events.list_separator)
-    given = [rows.column(name).cast("string") for name in (events.user, events.item, events.time)]
+        rows = rows.where(_in_period(rows.column(events.date_partition), start, end))
+    rows = rows.one_row_for_each(events.item, events.list_separator)
+    names = (events.user, events.item, events.time)
     frame = rows.frame.select(
         rows.id(events.user).alias("user_id"),
         rows.id(events.item).alias("item_id"),
-        _seconds(rows, events).alias("time"),
-        *(column.alias(f"given_{name}") for column, name in zip(given, ("user", "item", "time"), strict=True)),
-        (F.input_file_name() if many_files else F.lit("")).alias("file"),
-        F.input_file_block_start().alias("block"),
+        read_time(rows, events).alias("time"),
+        *(rows.column(name).cast("string").alias(given) for name, given in zip(names, GIVEN, strict=True)),
+        (F.input_file_name() if many_files and rows.from_files else F.lit("")).alias("file"),
+        (F.input_file_block_start() if rows.from_files else F.lit(0).cast("bigint")).alias("block"),
         F.monotonically_increasing_id().alias("row"),
+        first_problem([(rows.is_too_long, Problem.TOO_LONG), (is_unreadable, Problem.NO_NUMBER)]).alias("problem"),
     )
-    time = F.col("time")
-    is_blank = F.trim(F.concat_ws("", "given_user", "given_item", "given_time")) == ""
-    in_period = (time >= (start if start is not None else float("-inf"))) & (time < (end or float("inf")))
-    problem = (
-        F.when(F.col("user_id").isNull(), "no usable user")
-        .when(F.col("item_id").isNull(), "no usable item")
-        .when(time.isNull(), "no usable time")
-        .when(F.col("user_id").contains(UNDECODABLE) | F.col("item_id").contains(UNDECODABLE), "wrong encoding")
-    )
-    return frame.where(F.coalesce(in_period, ~is_blank)).withColumn("problem", problem)
-
-
-def _is_wanted(rows: Rows, events: Events) -> Column:
-    wanted = F.lit(True)
-    for name, values in events.only.items():
-        wanted &= F.trim(rows.column(name).cast("string")).isin([str(value) for value in values])
-    for name, least in events.at_least.items():
-        wanted &= rows.column(name).try_cast("double") >= least
-    for name, most in events.at_most.items():
-        wanted &= rows.column(name).try_cast("double") <= most
-    return wanted
-
-
-def _seconds(rows: Rows, events: Events) -> Column:
-    """Calendar times as epoch seconds. Other numbers keep their order."""
-    column, kind = rows.column(events.time), rows.type(events.time)
-    if isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
-        return column.cast("timestamp").cast("double")
-    if not isinstance(kind, T.StringType | T.NumericType):
-        raise InputError(f"events.time: column {events.time!r} holds {kind.simpleString()}, not times")
-    text = F.trim(column.cast("string"))
-    if events.time_format:
-        return F.try_to_timestamp(text, F.lit(events.time_format)).cast("double")
-    number = column.try_cast("double")
-    divisor = F.coalesce(*(F.when(number >= bound, units) for bound, units in UNITS_PER_SECOND), F.lit(1.0))
-    # Only dates that start with the year, since day and month are never guessed.
-    calendar = F.when(text.rlike(r"^\d{4}[-/]\d\d?[-/]\d"), F.regexp_replace(text, r"(?<=\d)/(?=\d)", "-"))
-    finite = F.when(F.abs(number) < float("inf"), number / divisor)
-    return F.coalesce(finite, calendar.try_cast("timestamp").cast("double"))
+    # In a step of its own, so that the text is parsed once.
+    frame = frame.withColumn("time", in_seconds(F.col("time")))
+    user, item, time = F.col("user_id"), F.col("item_id"), F.col("time")
+    problems = [(user.isNull(), Problem.NO_USER), (item.isNull(), Problem.NO_ITEM), (time.isNull(), Problem.NO_TIME)]
+    for name, column in ((events.user, user), (events.item, item)):
+        problems += damage(column) if rows.id_type(name) == "string" else []
+    if end is not None:
+        in_period = (time < end) & (time >= start) if start is not None else time < end
+        frame = frame.where(time.isNull() | F.col("problem").eqNullSafe(Problem.TOO_LONG.value) | in_period)
+    return frame.withColumn("problem", F.coalesce("problem", first_problem(problems)))
 
 
 def _in_period(partition: Column, start: float | None, end: float | None) -> Column:

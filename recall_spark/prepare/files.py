@@ -1,12 +1,11 @@
-"""Finding an input's files and their headers. No Spark here, so a mistake is reported at once."""
+"""Finding an input's files and their layouts. No Spark here, so a mistake is reported at once."""
 
-import csv
 import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import pyarrow.parquet as pq
@@ -14,18 +13,13 @@ from upath import UPath
 
 from recall_spark.config.sources import Source
 from recall_spark.errors import InputError
+from recall_spark.prepare.headers import HEAD_BYTES, TextLayout, find_layout, match_column, read_head, require_columns
+from recall_spark.prepare.quotes import holds_line_breaks, text_holds_line_breaks
 from recall_spark.storage import locate
 
-Format = Literal["parquet", "json", "text"]
-SEPARATORS = ("::", "\t", ",", ";", "|")
-HEAD_BYTES = 1 << 16
-
-
-@dataclass(frozen=True)
-class TextLayout:
-    separator: str
-    columns: tuple[str, ...]
-    has_header: bool
+Format = Literal["parquet", "json", "json-array", "text"]
+# Up to this size, looking through all of a source's quotes costs less than a Spark job would.
+SMALL_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -34,57 +28,81 @@ class Files:
     """The folder below which `name=value` folders are partitions."""
     paths: list[UPath]
     format: Format
-    layouts: dict[TextLayout, list[UPath]]
     bytes: int
     stamp: str
     """Changes whenever a file does."""
+    layouts: dict[TextLayout, list[UPath]] = field(default_factory=dict)
+    titles: dict[UPath, list[list[str]]] = field(default_factory=dict)
+    """The lines down to the header, for files that do not start with it."""
+    unchecked: list[UPath] = field(default_factory=list)
+    """Files that are read by line, though only their start is known to have no quoted line break."""
+
+    @property
+    def partitions(self) -> list[str]:
+        return re.findall(r"([^/=]+)=[^/]*/", self.paths[0].path.removeprefix(self.root.path))
+
+
+def list_files(setting: str, uri: str) -> Files:
+    location = locate(uri)
+    root, entries = _list(location)
+    if not entries:
+        raise InputError(f"{setting}: no file with any content at {location}")
+    paths = [location.with_segments(location.fs.unstrip_protocol(n) if location.protocol else n) for n in entries]
+    if stray := next((path for path in paths if _suffix(path) != _suffix(paths[0])), None):
+        raise InputError(
+            f"{setting} holds different kinds of file, such as {paths[0].name} and {stray.name}: "
+            "name one file, or use a glob"
+        )
+    stamp = hashlib.sha256(json.dumps(entries, sort_keys=True, default=str).encode()).hexdigest()
+    return Files(root, paths, _format(paths[0]), sum(entry["size"] for entry in entries.values()), stamp)
 
 
 def find_files(section: str, source: Source, needed: Sequence[str]) -> Files:
     """List a source's files, and check that they have the needed columns."""
     assert source.path is not None
-    location = locate(source.path)
-    root, entries = _list(location)
-    if not entries:
-        raise InputError(f"{section}.path: no file with any content at {location}")
-    paths = [location.with_segments(location.fs.unstrip_protocol(n) if location.protocol else n) for n in entries]
-    kind = _format(paths[0])
-    if stray := next((path for path in paths if _suffix(path) != _suffix(paths[0])), None):
-        raise InputError(
-            f"{section}.path holds different kinds of file, such as {paths[0].name} and {stray.name}: "
-            "name one file, or use a glob"
-        )
-    partitions = re.findall(r"([^/=]+)=[^/]*/", paths[0].path.removeprefix(root.path))
-    in_files = [name for name in needed if match_column(name, partitions) is None]
+    files = list_files(f"{section}.path", source.path)
+    in_files = [name for name in needed if match_column(name, files.partitions) is None]
+    if files.format == "parquet":
+        require_columns(str(files.paths[0]), in_files, parquet_columns(files.paths[0]))
+    return _with_layouts(section, source, files, in_files) if files.format == "text" else files
+
+
+def parquet_columns(path: UPath) -> list[str]:
+    with path.open("rb") as file:
+        try:
+            return pq.read_schema(file).names
+        except ValueError as error:
+            raise InputError(f"{path} is not a whole Parquet file: {error}") from error
+
+
+def check_quotes(section: str, source: Source, files: Files, suspects: Collection[UPath]) -> Files:
+    """Read the suspects to their ends, and mark those whose quoted fields hold line breaks."""
     layouts = defaultdict(list)
-    if kind == "text":
+    for layout, paths in files.layouts.items():
         for path in paths:
-            layouts[_text_layout(section, source, path, in_files)].append(path)
-    elif kind == "parquet":
-        with paths[0].open("rb") as file:
-            try:
-                columns = pq.read_schema(file).names
-            except ValueError as error:
-                raise InputError(f"{paths[0]} is not a whole Parquet file: {error}") from error
-        require_columns(str(paths[0]), in_files, columns)
-    stamp = hashlib.sha256(json.dumps(entries, sort_keys=True, default=str).encode()).hexdigest()
-    return Files(root, paths, kind, dict(layouts), sum(entry["size"] for entry in entries.values()), stamp)
+            multiline = layout.multiline
+            if path in suspects:
+                options = {"compression": "infer", "encoding": source.encoding, "errors": "replace", "newline": ""}
+                with path.fs.open(path.path, "rt", **options) as lines:
+                    multiline = holds_line_breaks(section, path, lines, layout.separator, is_whole=True)
+            layouts[replace(layout, multiline=multiline)].append(path)
+    return replace(files, layouts=dict(layouts), unchecked=[])
 
 
-def match_column(name: str, columns: Sequence[str]) -> int | None:
-    """Where a column stands, ignoring case and surrounding spaces unless they tell two columns apart."""
-    matches = [at for at, column in enumerate(columns) if column == name] or [
-        at for at, column in enumerate(columns) if column.strip().casefold() == name.strip().casefold()
-    ]
-    if len(matches) > 1:
-        raise InputError(f"{len(matches)} columns are called {name!r}: rename all but one")
-    return matches[0] if matches else None
-
-
-def require_columns(origin: str, needed: Sequence[str], columns: Sequence[str], hint: str = "") -> None:
-    for name in needed:
-        if match_column(name, columns) is None:
-            raise InputError(f"{origin} has no column {name!r}; its columns are {repr(list(columns))[:300]}{hint}")
+def _with_layouts(section: str, source: Source, files: Files, needed: Sequence[str]) -> Files:
+    layouts, unchecked = defaultdict(list), []
+    titles: dict[UPath, list[list[str]]] = {}
+    for path in files.paths:
+        head, is_whole = read_head(path, source.encoding, SMALL_BYTES if files.bytes < SMALL_BYTES else HEAD_BYTES)
+        layout, title = find_layout(section, source, path, head, needed)
+        # Spark finds the ends of lines by their bytes, which fails in UTF-16.
+        multiline = source.multiline if "a\n".encode(source.encoding).endswith(b"a\n") else True
+        if multiline is None:
+            multiline = text_holds_line_breaks(section, path, head, layout.separator, is_whole)
+            unchecked += [] if multiline or is_whole else [path]
+        layouts[replace(layout, multiline=multiline)].append(path)
+        titles |= {path: title} if title else {}
+    return replace(files, layouts=dict(layouts), titles=titles, unchecked=unchecked)
 
 
 def _list(location: UPath) -> tuple[UPath, dict[str, dict]]:
@@ -113,40 +131,12 @@ def _suffix(path: UPath) -> str:
 def _format(path: UPath) -> Format:
     with path.open("rb") as file:
         magic = file.read(4)
-    if magic == b"PK\x03\x04":
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is a zip archive or a spreadsheet: unpack it, or save it as CSV")
+    if magic[:2] == b"\x1f\x8b" and not path.name.endswith(".gz"):
+        raise InputError(f"{path} is gzipped, so its name must end in .gz")
     if magic == b"PAR1":
         return "parquet"
-    return "json" if _suffix(path) in (".json", ".jsonl", ".ndjson") else "text"
-
-
-def _text_layout(section: str, source: Source, path: UPath, needed: Sequence[str]) -> TextLayout:
-    with path.fs.open(path.path, "rb", compression="infer") as file:
-        head = file.read(HEAD_BYTES).decode(source.encoding, errors="replace")
-    line = next((line for line in head.removeprefix("\ufeff").splitlines() if line.strip()), "")
-    if "\0" in line:
-        raise InputError(f"{path} is not {source.encoding} text: save it as UTF-8")
-
-    def fit(separator: str) -> tuple[int, int]:
-        fields = _split(line, separator)
-        if source.columns:
-            return len(fields) == len(source.columns), len(fields)
-        return sum(match_column(name, fields) is not None for name in needed), len(fields)
-
-    separator = source.separator or max(SEPARATORS, key=fit)
-    fields = _split(line, separator)
-    if source.columns is None:
-        hint = f". For a file without a header set {section}.columns; see also {section}.separator"
-        require_columns(str(path), needed, fields, hint)
-        return TextLayout(separator, tuple(fields), has_header=True)
-    if len(fields) != len(source.columns):
-        raise InputError(
-            f"{section}.columns names {len(source.columns)} columns, and {path} starts with {len(fields)}: "
-            f"check them and {section}.separator"
-        )
-    require_columns(f"{section}.columns", needed, source.columns)
-    return TextLayout(separator, tuple(source.columns), all(match_column(n, fields) is not None for n in needed))
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator), []) if len(separator) == 1 else line.split(separator)
+    if _suffix(path) not in (".json", ".jsonl", ".ndjson"):
+        return "text"
+    return "json-array" if read_head(path, "utf-8")[0].lstrip().startswith("[") else "json"

@@ -32,6 +32,12 @@ def test_overrides_are_typed_by_their_key():
         (["train.workers"], "key=value"),
         (["recommend.k=100000"], "recommend.k"),
         (["events.encoding=klingon"], "unknown encoding"),
+        (["events.table=clicks"], "either path or table"),
+        (["events.only.kind=[]"], "events.only.kind"),
+        *(
+            ([f"events.time_format={slip}"], "M the month")
+            for slip in ("%d/%m/%Y", "dd/mm/yyyy", "DD/MM/YYYY", "d/M/yyyy hh:mm")
+        ),
         (["events.lookback_days=7"], "--as-of"),
         (["negatives.method=magic"], "'magic' is not one of uniform"),
         (["negatives.method=exposed"], "set impressions.path"),
@@ -56,6 +62,12 @@ def test_a_hard_method_keeps_easy_negatives_unless_it_is_blended_by_hand():
 def test_a_file_saved_on_windows_loads(tmp_path):
     (tmp_path / "shop.toml").write_bytes(b'\xef\xbb\xbfoutput = "out"\r\n[events]\r\npath = "clicks.csv"\r\n')
     assert load_settings(str(tmp_path / "shop.toml")) == configured()
+
+
+def test_a_windows_path_in_double_quotes_is_explained(tmp_path):
+    (tmp_path / "shop.toml").write_text(r'output = "C:\Users\ana"')
+    with pytest.raises(ConfigError, match="single quotes"):
+        load_settings(str(tmp_path / "shop.toml"))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +95,7 @@ def test_other_at_signs_are_no_credentials(uri):
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs/configuration.md").read_text() + (ROOT / "docs/samplers.md").read_text()
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     # These repeat the keys of events and of items.
     keys = [key for key in known_keys() if not key.startswith(("impressions.", "users."))]
     assert [key for key in keys if f"`{key}`" not in manual] == []

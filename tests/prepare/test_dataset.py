@@ -82,7 +82,7 @@ def test_features_are_inferred_and_a_repeated_row_multiplies_nothing(spark, tmp_
     tokens = dataset.item_features.vocabulary.decode(np.array(items["b"]["features"])).to_pylist()
     assert tokens == ["shelf=1", "tags=x", "tags=y1", "price=0"]
     assert items["f"]["eligible"] and items["f"]["features"] == [UNKNOWN, UNKNOWN, 0, UNKNOWN]
-    assert not items["39"]["eligible"]
+    assert items["39"]["eligible"]
     profiles = sorted((row["user_id"], row["profile"]) for row in users_by_number(data).values())
     assert profiles == [("ann", [FIRST_ID]), ("bob", [FIRST_ID]), ("cy", [UNKNOWN]), ("di", [UNKNOWN])]
 
