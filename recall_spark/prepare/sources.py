@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, IllegalArgumentException
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -19,6 +19,14 @@ from recall_spark.prepare.files import Files, check_quotes
 from recall_spark.prepare.headers import TextLayout, match_column, require_columns
 from recall_spark.tables.manifests import IdType
 
+JAVA_ENCODINGS = {
+    "utf-8-sig": "utf-8",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
+    "mac-roman": "macroman",
+    "cp932": "ms932",
+    "cp949": "ms949",
+}
 CORRUPT_JSON = "_corrupt_record"
 # A spreadsheet's totals, a database client's count of rows or its rule under the header, and a code fence.
 DECORATION = r"(?i)^((grand |sub)?totals?:?(\x1f|$)|\(?\d+ rows?( affected| selected)?[).]?$|---[-+\x1f]*$|```$)"
@@ -114,7 +122,7 @@ def read_source(
         else:
             reader = _reader(spark, origin).options(primitivesAsString=True, multiLine=origin.format == "json-array")
             parts = [_named(reader.json(_uris(origin.paths)))]
-    except AnalysisException as error:
+    except (AnalysisException, IllegalArgumentException) as error:
         raise InputError(f"cannot read {describe(section, source)}: {str(error).splitlines()[0]}") from error
     for part in parts:
         if part.names == [CORRUPT_JSON]:
@@ -164,12 +172,13 @@ def _read_text(spark: SparkSession, source: Source, files: Files, layout: TextLa
     # Everything is read as text, since inference would turn 007 into 7. One spare column shows a row that is too long.
     # The other is never read: Spark counts no row's fields while it has a column to leave out.
     width, paths = len(layout.columns), files.layouts[layout]
+    encoding = codecs.lookup(source.encoding).name
     frame = _reader(spark, files).csv(
         _uris(paths),
         schema=", ".join(f"_c{position} string" for position in range(width + 2)),
         sep=layout.separator,
         header=layout.has_header,
-        encoding=codecs.lookup(source.encoding).name.removesuffix("-sig"),
+        encoding=JAVA_ENCODINGS.get(encoding, encoding),
         escape='"',
         multiLine=layout.multiline,
         # Left to itself, the reader of records takes the first line's end for all, and joins rows with another.
