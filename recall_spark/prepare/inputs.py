@@ -196,6 +196,8 @@ def _explained() -> Iterator[None]:
         lines = [line for line in str(error).splitlines() if line[:1].strip()]
         if reason := next((line for line in lines if "DATETIME_PATTERN" in line), None):
             raise ConfigError(f"time_format: {reason[:300]}") from error
+        if reason := next((line for line in lines if "VALUE.CHARSET" in line), None):
+            raise ConfigError(f"encoding: Spark lacks this one, so save the file as UTF-8. {reason[:300]}") from error
         if reason := next((line for line in lines if "FAILED_READ_FILE" in line), None):
             # Not an InputError: the storage may answer a second attempt.
             raise RecallError(f"{reason[reason.index('FAILED_READ_FILE') - 1 :][:400]} {lines[-1][:200]}") from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -122,7 +122,7 @@ def read_source(
         else:
             reader = _reader(spark, origin).options(primitivesAsString=True, multiLine=origin.format == "json-array")
             parts = [_named(reader.json(_uris(origin.paths)))]
-    except (AnalysisException, IllegalArgumentException) as error:
+    except AnalysisException as error:
         raise InputError(f"cannot read {describe(section, source)}: {str(error).splitlines()[0]}") from error
     for part in parts:
         if part.names == [CORRUPT_JSON]:
