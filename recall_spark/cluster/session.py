@@ -94,6 +94,8 @@ def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSe
         SparkContext._ensure_initialized()
         chosen |= dict(SparkConf().getAll())
         return _create(settings, chosen, input_bytes)
+    if os.environ.get("LC_ALL") in ("C", "POSIX"):
+        os.environ["LC_ALL"] = "C.UTF-8"  # Or Java finds no file with an accent in its path.
     master = f"local[{max(local_cores(), settings.train.workers)}]"
     is_small = input_bytes is not None and input_bytes < SMALL_INPUT_BYTES
     # A short job ends before the optimising compiler has paid for the core that it occupies.

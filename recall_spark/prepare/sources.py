@@ -123,7 +123,10 @@ def read_source(
             reader = _reader(spark, origin).options(primitivesAsString=True, multiLine=origin.format == "json-array")
             parts = [_named(reader.json(_uris(origin.paths)))]
     except AnalysisException as error:
-        raise InputError(f"cannot read {describe(section, source)}: {str(error).splitlines()[0]}") from error
+        reason = str(error).splitlines()[0]
+        if "PATH_NOT_FOUND" in reason and not reason.isascii():
+            reason += ". Java needs a UTF-8 locale for such a path: set LC_ALL=C.UTF-8"
+        raise InputError(f"cannot read {describe(section, source)}: {reason}") from error
     for part in parts:
         if part.names == [CORRUPT_JSON]:
             raise InputError(f"{source.path} is neither JSON Lines, with one object a line, nor one array of objects")
