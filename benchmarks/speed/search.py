@@ -43,7 +43,7 @@ def against_als(bench):
 def one_request(bench):
     """Uses the model of the part `100M`."""
     times = measure_serving(json.loads((bench.work / "largest.json").read_text())["model_uri"])
-    served, bare = times["model_p99_ms"], times["bare_p99_ms"]
+    served, bare = times["served_p99_ms"], times["bare_p99_ms"]
     yield Row("One request, 1M items, p99", f"{served:.2f} ms; Annoy and tower {bare:.2f} ms", served / bare, at_most=2)
 
 

@@ -42,7 +42,7 @@ class AnnoySearch:
     def read(cls, folder: UPath, dimension: int, eligible: np.ndarray) -> "AnnoySearch":
         index = AnnoyIndex(dimension, METRIC)
         with as_local_file(folder / INDEX) as path:
-            index.load(path)
+            index.load(path, prefault=True)
         return cls(index, eligible, IndexCard.read(folder).search_k)
 
     def write(self, folder: UPath) -> None:
