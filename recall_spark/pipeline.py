@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from pyspark.sql import DataFrame
 
 from recall_spark.config.settings import Settings
-from recall_spark.nightly import release, stages
+from recall_spark.nightly import extend, release, stages
 from recall_spark.nightly.job import open_job
 from recall_spark.nightly.records import Result
 
@@ -34,6 +34,20 @@ def run(settings: Settings, **frames: Unpack[Frames]) -> Result:
         version = release.publish(job)  # an MLflow run and a model version
         verdict = release.promote(job, version)  # only a pass moves the champion
         return release.conclude(job, version, verdict)
+
+
+def warm(settings: Settings, **frames: Unpack[Frames]) -> Result:
+    """Publish the champion again with the input's new items, and without training."""
+    with open_job(settings, "warm", **frames) as job:
+        extend.require_champion(job)
+        if result := release.finished(job):
+            return result
+        extend.prepare(job)  # the champion's numbers, continued
+        extend.warm(job)  # MWUF gives each new item a vector
+        extend.index(job)
+        stages.recommend(job)
+        version = release.publish(job)
+        return release.conclude(job, version, release.promote(job, version))
 
 
 def prepare(settings: Settings, **frames: Unpack[Frames]) -> Result:

@@ -35,7 +35,7 @@ def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file", "local")
 
 
-def write_atomically(path: UPath, content: bytes | memoryview) -> None:
+def write_atomically(path: UPath, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.protocol in ("s3", "s3a", "gs", "gcs", "abfs", "abfss", "az"):
         path.write_bytes(content)  # An object appears whole or not at all.

@@ -8,8 +8,8 @@ import pyarrow as pa
 from recall_spark.cluster.session import spark_session
 from recall_spark.config.loading import load_settings, override, parse_settings
 from recall_spark.prepare.dataset import write_dataset
-from recall_spark.prepare.inputs import find_inputs, read_inputs
 from recall_spark.prepare.recipe import derive_recipe
+from recall_spark.reading.inputs import find_inputs, read_inputs
 from recall_spark.storage import locate
 from recall_spark.tables.catalogue import Catalogue, read_folder
 from recall_spark.tables.layout import DatasetFolder

@@ -1,9 +1,13 @@
 """What each command does."""
 
 import os
+import re
+import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from recall_spark.errors import ConfigError
 
 if TYPE_CHECKING:
     from recall_spark.config.settings import Settings
@@ -15,6 +19,21 @@ class Reply(NamedTuple):
     data: dict[str, Any]
     text: str
     exit_code: int = 0
+
+
+def init(options: Namespace) -> Reply:
+    from recall_spark.reading.suggest import suggest_configuration
+
+    text = suggest_configuration(options.file)
+    name = re.sub(r"[^\w -]", "", Path(options.file).name.partition(".")[0]) or "recall"
+    target = Path(options.into or f"{name}.toml")
+    try:
+        with target.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise ConfigError(f"cannot create {target}: {error.strerror}. Name another file with --into") from error
+    next_step = shlex.join(["recall-spark", "run", str(target)])
+    return Reply({"configuration": str(target)}, f"Wrote {target}. Check its comments, then: {next_step}")
 
 
 def run_stages(options: Namespace) -> Reply:

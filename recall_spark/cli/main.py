@@ -20,6 +20,7 @@ STAGE_COMMANDS = {
     "prepare": "write the vocabularies, counts, distributions and training table",
     "train": "prepare if need be, then train",
     "evaluate": "train if need be, then index the items and score the test events",
+    "warm": "add the input's new items to the published model, without training",
 }
 
 
@@ -64,6 +65,11 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
         return command
 
+    init = subparsers.add_parser("init", help="write a commented configuration for a log")
+    init.set_defaults(handle=commands.init)
+    init.add_argument("file", help="a click log")
+    init.add_argument("--into", metavar="FILE", help="default: the log's name with .toml, in this folder")
+    init.add_argument("--json", action="store_true", help="print one JSON object")
     for name, summary in STAGE_COMMANDS.items():
         add(name, summary, commands.run_stages)
     serving.add_commands(add)

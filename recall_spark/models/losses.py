@@ -33,11 +33,11 @@ class RankingLoss(nn.Module):
     def bce(self, contrast: Contrast) -> Tensor:
         positive = contrast.positive / self.temperature + self.bias
         negatives = contrast.negatives / self.temperature + self.bias
-        return softplus(-positive) + softplus(negatives).masked_fill(contrast.masked, 0).sum(1)
+        return _softplus(-positive) + _softplus(negatives).masked_fill(contrast.masked, 0).sum(1)
 
     def bpr(self, contrast: Contrast) -> Tensor:
         gaps = contrast.negatives - contrast.positive[:, None]
-        return _unmasked_mean(softplus(gaps / self.temperature), contrast.masked)
+        return _unmasked_mean(_softplus(gaps / self.temperature), contrast.masked)
 
     def hinge(self, contrast: Contrast) -> Tensor:
         gaps = contrast.negatives - contrast.positive[:, None]
@@ -65,6 +65,11 @@ class _SampledSoftmax(torch.autograd.Function):
         weights, negative_mass, factor = context.saved_tensors
         factor = factor * gradient
         return -negative_mass * factor, weights * factor[:, None], None, None, None
+
+
+def _softplus(logits: Tensor) -> Tensor:
+    # Further down, gradients become denormal numbers, and a step takes six times as long.
+    return softplus(logits.clamp(min=-20))
 
 
 def _unmasked_mean(losses: Tensor, masked: Tensor) -> Tensor:

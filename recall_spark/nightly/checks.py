@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from recall_spark.config.settings import SECONDS_PER_DAY, Settings
 from recall_spark.errors import InputError
 from recall_spark.nightly.workspace import Champion
-from recall_spark.prepare.inputs import COMPACT_DATES
+from recall_spark.reading.inputs import COMPACT_DATES
 from recall_spark.tables.manifests import Dataset, LogSummary
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from recall_spark.cluster.session import is_submitted, spark_session
 from recall_spark.cluster.tasks import literal_uri
 from recall_spark.config.settings import Settings
 from recall_spark.errors import RecallError, redact
-from recall_spark.prepare.files import Files
-from recall_spark.prepare.inputs import find_inputs
+from recall_spark.reading.files import Files
+from recall_spark.reading.inputs import find_inputs
 from recall_spark.storage import locate, remove, write_atomically
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -24,8 +24,8 @@ from recall_spark.nightly.lease import Lease
 from recall_spark.nightly.records import Current, Request
 from recall_spark.nightly.retention import clear_run
 from recall_spark.nightly.workspace import Champion, Workspace
-from recall_spark.prepare.exclusions import read_excluded
-from recall_spark.prepare.inputs import Frames, Inputs, find_inputs, read_inputs
+from recall_spark.reading.exclusions import read_excluded
+from recall_spark.reading.inputs import Frames, Inputs, find_inputs, read_inputs
 from recall_spark.storage import locate
 from recall_spark.tables.layout import DatasetFolder, RunFolder
 
@@ -34,21 +34,23 @@ if TYPE_CHECKING:
 
 # These change how a run is carried out, and nothing in its result.
 OPERATIONAL = ("output", "checks.", "mlflow.", "lock.", "retention.", "export.", "train.timeout_seconds")
+Purpose = Literal["train", "warm"]
 
 
 @contextmanager
-def open_job(settings: Settings, **frames: DataFrame | None) -> Iterator["Job"]:
+def open_job(settings: Settings, purpose: Purpose = "train", /, **frames: DataFrame | None) -> Iterator["Job"]:
     """A DataFrame takes the place of the files or table of the section that it is named after."""
     given = {section: frame for section, frame in frames.items() if frame is not None}
     for section, frame in given.items():
         if not isinstance(frame, DataFrame):
             raise ConfigError(f"{section} must be a Spark DataFrame: spark.createDataFrame converts one from pandas")
     with ExitStack() as resources:
-        yield Job(without_origins(settings, given), resources, given)
+        yield Job(without_origins(settings, given), resources, given, purpose)
 
 
 class Job:
-    def __init__(self, settings: Settings, resources: ExitStack, frames: Frames) -> None:
+    def __init__(self, settings: Settings, resources: ExitStack, frames: Frames, purpose: Purpose) -> None:
+        self.purpose = purpose
         self.settings, self._resources, self._frames = settings, resources, frames
         self.workspace = Workspace(locate(settings.output))
         self.files = find_inputs(settings, frames)
@@ -156,9 +158,8 @@ class Job:
         settings = {
             key: value for key, value in public_settings(self.settings).items() if not key.startswith(OPERATIONAL)
         }
-        return fingerprint(
-            recall_spark.__version__, settings, [own_source(name) for name in self.settings.negatives.methods]
-        )
+        samplers = [own_source(name) for name in self.settings.negatives.methods]
+        return fingerprint(recall_spark.__version__, self.purpose, settings, samplers)
 
     @cached_property
     def _stamp(self) -> str | None:

@@ -72,8 +72,11 @@ def promote(job: Job, version: Version) -> Verdict:
         )
     if job.request.parent != (champion.version.folder if champion else None):
         return Verdict(status="refused", reasons=["the champion has changed since this model was measured"])
-    trial = Evaluation.read(job.run.root).trial
-    verdict = judge(trial, champion.evaluation.trial if champion else None, job.settings.gate)
+    if job.purpose == "warm":
+        verdict = Verdict(status="promoted", reasons=["items were added; the figures are those of the last training"])
+    else:
+        trial = Evaluation.read(job.run.root).trial
+        verdict = judge(trial, champion.evaluation.trial if champion else None, job.settings.gate)
     if verdict.status == "promoted":
         job.lease.confirm()
         job.registry.crown(version, champion.version if champion else None)

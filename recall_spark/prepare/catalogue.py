@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 from recall_spark.config.sources import Items
 from recall_spark.errors import InputError
 from recall_spark.prepare.features import ids_do_not_match
-from recall_spark.prepare.filters import describe_filters
-from recall_spark.prepare.inputs import Inputs
+from recall_spark.reading.filters import describe_filters
+from recall_spark.reading.inputs import Inputs
 from recall_spark.sampling.distributions import DISTRIBUTIONS, probabilities
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.features import FeatureSpace

@@ -10,12 +10,13 @@ from recall_spark.cluster.tasks import read_users, sample_users, write_parquet
 from recall_spark.config.settings import Settings, Split
 from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
-from recall_spark.prepare.features import FeatureTable, fit_features, ids_do_not_match
-from recall_spark.prepare.histories import BUCKETS
+from recall_spark.prepare.features import fit_features, ids_do_not_match
 from recall_spark.prepare.impressions import count_impressions, line_up
-from recall_spark.prepare.inputs import Inputs
 from recall_spark.prepare.split import choose_cutoffs, count_times, events_through, mark_split
 from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
+from recall_spark.reading.features import FeatureTable
+from recall_spark.reading.histories import BUCKETS
+from recall_spark.reading.inputs import Inputs
 from recall_spark.tables.catalogue import Catalogue
 from recall_spark.tables.features import FeatureSpace
 from recall_spark.tables.layout import COUNTS, DatasetFolder

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from recall_spark.prepare.histories import bucket
+from recall_spark.reading.histories import bucket
 from recall_spark.tables.features import FeatureSpace
 from recall_spark.tables.layout import USERS_SCHEMA
 from recall_spark.tables.ragged import Ragged, to_lists

@@ -20,6 +20,9 @@ class Scorer:
     def __init__(self, model: UPath, rival: UPath | None, cutoffs: list[int], trial_k: int, groups: Groups) -> None:
         self.model, self.rival = Retriever(model), Retriever(rival) if rival else None
         self.cutoffs, self.trial_k, self.tally = cutoffs, trial_k, Tally()
+        if self.rival:
+            # Or the champion would win by offering what has since sold out.
+            self.rival.eligible &= self.model.eligible[: len(self.rival.eligible)]
         self.groups = groups
         self.item_groups = groups.of_items(self.model.catalogue.column(self.model.card.popularity))
         self.allow_repeats = self.model.card.recommend.allow_repeats

@@ -42,7 +42,7 @@ def write_checkpoint(path: UPath, progress: Progress, objective: nn.Module, opti
     }
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    write_atomically(path, buffer.getbuffer())
+    write_atomically(path, buffer.getvalue())
 
 
 def resume(path: UPath, objective: nn.Module, optimiser: Optimiser, device: torch.device) -> Progress:

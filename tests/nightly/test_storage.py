@@ -14,9 +14,9 @@ from recall_spark.config.settings import Index, Lock
 from recall_spark.errors import RecallError
 from recall_spark.nightly.lease import Lease
 from recall_spark.nightly.retention import clear_run
-from recall_spark.prepare.inputs import find_inputs
 from recall_spark.prepare.windows import ensure_windows
 from recall_spark.publishing.bundle import build_bundle
+from recall_spark.reading.inputs import find_inputs
 from recall_spark.retrieval.annoy_index import AnnoySearch
 from recall_spark.retrieval.recommender import Recommender
 from recall_spark.retrieval.retriever import Retriever

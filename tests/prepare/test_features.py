@@ -7,9 +7,10 @@ import pytest
 from recall_spark.config.sources import MAX_VALUES_PER_ROW, Items
 from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue
-from recall_spark.prepare.exclusions import read_excluded
-from recall_spark.prepare.features import MAX_COLUMNS, MAX_TOKENS_PER_FIELD, FeatureTable, fit_features
-from recall_spark.prepare.inputs import Inputs, Log
+from recall_spark.prepare.features import MAX_TOKENS_PER_FIELD, fit_features
+from recall_spark.reading.exclusions import read_excluded
+from recall_spark.reading.features import MAX_COLUMNS, FeatureTable
+from recall_spark.reading.inputs import Inputs, Log
 from recall_spark.tables.features import FeatureField, FeatureSpace
 from recall_spark.tables.layout import COUNTS
 from tests.support import read, settings_for, write_csv

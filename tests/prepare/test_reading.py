@@ -9,11 +9,11 @@ import pytest
 
 from recall_spark.cluster.session import spark_session
 from recall_spark.errors import InputError, RecallError
-from recall_spark.prepare.events import select_events
-from recall_spark.prepare.headers import HEAD_BYTES
-from recall_spark.prepare.inputs import find_inputs
-from recall_spark.prepare.rejects import Problem
-from recall_spark.prepare.sources import read_source, union
+from recall_spark.reading.events import select_events
+from recall_spark.reading.headers import HEAD_BYTES
+from recall_spark.reading.inputs import find_inputs
+from recall_spark.reading.rejects import Problem
+from recall_spark.reading.sources import read_source, union
 from tests.support import read, settings_for, write_csv
 
 DAY = 86_400
@@ -150,7 +150,7 @@ def test_a_row_that_is_damaged_or_ambiguous_is_never_an_event(spark, tmp_path):
 
 
 def test_a_large_file_is_split_until_a_late_line_break_shows(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("recall_spark.prepare.files.SMALL_BYTES", HEAD_BYTES)
+    monkeypatch.setattr("recall_spark.reading.files.SMALL_BYTES", HEAD_BYTES)
     rows = [("u", "a", 1, "x" * HEAD_BYTES), ("v", "a", 1, '"one\nw,b,2,\nthree"')]
     path = write_csv(tmp_path / "log é.csv", rows, "user_id,item_id,timestamp,note")
     assert [layout.multiline for layout in find_inputs(settings_for(tmp_path, path))["events"].layouts] == [False]

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from recall_spark.config.loading import parse_settings
 from recall_spark.errors import InputError
-from recall_spark.prepare.inputs import find_inputs
-from recall_spark.prepare.suggest import suggest_configuration
+from recall_spark.reading.inputs import find_inputs
+from recall_spark.reading.suggest import suggest_configuration
 
 RECORDS = [{"reviewerID": "A1", "asin": "B7", "overall": 5, "unixReviewTime": 1_400_000_000}] * 2
 STANDARD = ("user_id", "item_id", "timestamp")
@@ -84,5 +84,5 @@ def test_a_file_that_is_no_log_is_refused(tmp_path, content, message):
 
 
 def test_suggesting_imports_no_spark():
-    code = "import sys, recall_spark.prepare.suggest; print('pyspark' in sys.modules)"
+    code = "import sys, recall_spark.reading.suggest; print('pyspark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -66,7 +66,7 @@ def test_one_seed_gives_one_table_under_any_partitioning(spark, shop, shop_data,
         return read_folder(ensure_windows(spark, recipe_for(shop, data, *overrides), data).segment("train"))
 
     expected = table(shop_data)
-    monkeypatch.setattr("recall_spark.prepare.inputs.partitions_for", lambda *_: 7)
+    monkeypatch.setattr("recall_spark.reading.inputs.partitions_for", lambda *_: 7)
     changed = {"spark.sql.files.maxPartitionBytes": "20000", "spark.sql.execution.arrow.maxRecordsPerBatch": "13"}
     try:
         for key, value in changed.items():

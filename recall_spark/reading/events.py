@@ -6,10 +6,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from recall_spark.config.sources import Events
-from recall_spark.prepare.filters import passes, unreadable_number
-from recall_spark.prepare.rejects import Problem, damage, first_problem
-from recall_spark.prepare.sources import Rows
-from recall_spark.prepare.times import in_seconds, read_time
+from recall_spark.reading.filters import passes, unreadable_number
+from recall_spark.reading.rejects import Problem, damage, first_problem
+from recall_spark.reading.sources import Rows
+from recall_spark.reading.times import in_seconds, read_time
 
 GIVEN = ("given_user", "given_item", "given_time")
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from recall_spark.errors import InputError
-from recall_spark.prepare.files import list_files, parquet_columns
-from recall_spark.prepare.headers import MAX_TITLE_LINES, SEPARATORS, read_head, split_line
+from recall_spark.reading.files import list_files, parquet_columns
+from recall_spark.reading.headers import MAX_TITLE_LINES, SEPARATORS, read_head, split_line
 
 SAMPLED_BYTES = 1 << 20
 SAMPLED_ROWS = 5_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from recall_spark.errors import InputError
-from recall_spark.prepare.headers import plain_name
-from recall_spark.prepare.sample import DATE, NUMBER, Sample
+from recall_spark.reading.headers import plain_name
+from recall_spark.reading.sample import DATE, NUMBER, Sample
 
 # Each role's words, the likeliest first.
 WORDS = {

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from recall_spark.config.sources import Filtered
-from recall_spark.prepare.sources import Rows
+from recall_spark.reading.sources import Rows
 
 MOST_SHOWN = 10
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from recall_spark.config.settings import Settings
 from recall_spark.errors import InputError
-from recall_spark.prepare.headers import SEPARATORS, UNDECODABLE, match_column, split_line
+from recall_spark.reading.headers import SEPARATORS, UNDECODABLE, match_column, split_line
 from recall_spark.storage import locate
 from recall_spark.tables.catalogue import read_table
 

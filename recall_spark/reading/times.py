@@ -6,8 +6,8 @@ from pyspark.sql import types as T
 
 from recall_spark.config.sources import Events
 from recall_spark.errors import InputError
-from recall_spark.prepare.rejects import Problem
-from recall_spark.prepare.sources import Rows, is_rounded
+from recall_spark.reading.rejects import Problem
+from recall_spark.reading.sources import Rows, is_rounded
 
 # Epoch seconds stay below the first bound until the year 5138; finer units pass theirs in 1973.
 UNITS_PER_SECOND = ((1e11, 1.0), (1e14, 1e3), (1e17, 1e6), (float("inf"), 1e9))

@@ -15,8 +15,8 @@ from upath import UPath
 from recall_spark.cluster.tasks import literal_uri, spark_uri
 from recall_spark.config.sources import Source
 from recall_spark.errors import InputError
-from recall_spark.prepare.files import Files, check_quotes
-from recall_spark.prepare.headers import TextLayout, match_column, require_columns
+from recall_spark.reading.files import Files, check_quotes
+from recall_spark.reading.headers import TextLayout, match_column, require_columns
 from recall_spark.tables.manifests import IdType
 
 JAVA_ENCODINGS = {

@@ -13,8 +13,8 @@ from upath import UPath
 
 from recall_spark.config.sources import Source
 from recall_spark.errors import InputError
-from recall_spark.prepare.headers import HEAD_BYTES, TextLayout, find_layout, match_column, read_head, require_columns
-from recall_spark.prepare.quotes import holds_line_breaks, text_holds_line_breaks
+from recall_spark.reading.headers import HEAD_BYTES, TextLayout, find_layout, match_column, read_head, require_columns
+from recall_spark.reading.quotes import holds_line_breaks, text_holds_line_breaks
 from recall_spark.storage import locate
 
 Format = Literal["parquet", "json", "json-array", "text"]

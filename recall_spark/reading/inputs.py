@@ -18,15 +18,15 @@ from recall_spark.config.loading import fingerprint
 from recall_spark.config.settings import Settings
 from recall_spark.config.sources import Events, Features, Filtered, Items, Source
 from recall_spark.errors import ConfigError, InputError, RecallError
-from recall_spark.prepare.events import GIVEN, select_events
-from recall_spark.prepare.exclusions import read_excluded
-from recall_spark.prepare.features import FeatureTable, check_features, select_features
-from recall_spark.prepare.files import SMALL_BYTES, Files, find_files
-from recall_spark.prepare.filters import describe_filters, describe_left_out
-from recall_spark.prepare.histories import group_histories, summarise
-from recall_spark.prepare.rejects import report_rejected
-from recall_spark.prepare.sources import Rows, describe, find_line_breaks, read_source, union
-from recall_spark.prepare.times import may_mix_kinds, mixes_kinds, reject_small_numbers
+from recall_spark.reading.events import GIVEN, select_events
+from recall_spark.reading.exclusions import read_excluded
+from recall_spark.reading.features import FeatureTable, check_features, select_features
+from recall_spark.reading.files import SMALL_BYTES, Files, find_files
+from recall_spark.reading.filters import describe_filters, describe_left_out
+from recall_spark.reading.histories import group_histories, summarise
+from recall_spark.reading.rejects import report_rejected
+from recall_spark.reading.sources import Rows, describe, find_line_breaks, read_source, union
+from recall_spark.reading.times import may_mix_kinds, mixes_kinds, reject_small_numbers
 from recall_spark.storage import remove
 from recall_spark.tables.manifests import LogSummary
 

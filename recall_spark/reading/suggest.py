@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from recall_spark.prepare.guesses import Guess, guess_columns, is_calendar, is_compact_date, mostly
-from recall_spark.prepare.headers import SEPARATORS, UNDECODABLE
-from recall_spark.prepare.sample import DATE, Sample, sample_log
+from recall_spark.reading.guesses import Guess, guess_columns, is_calendar, is_compact_date, mostly
+from recall_spark.reading.headers import SEPARATORS, UNDECODABLE
+from recall_spark.reading.sample import DATE, Sample, sample_log
 from recall_spark.storage import locate
 
 STANDARD_NAMES = {"user": "user_id", "item": "item_id", "time": "timestamp", "rating": "rating"}

@@ -11,8 +11,8 @@ from upath import UPath
 from recall_spark.cluster.tasks import literal_uri, write_parquet
 from recall_spark.config.sources import Events, Source
 from recall_spark.errors import InputError
-from recall_spark.prepare.headers import UNDECODABLE, plain_name
-from recall_spark.prepare.sources import is_rounded
+from recall_spark.reading.headers import UNDECODABLE, plain_name
+from recall_spark.reading.sources import is_rounded
 from recall_spark.storage import remove
 
 log = logging.getLogger(__name__)

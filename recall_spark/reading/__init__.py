@@ -1,0 +1,1 @@
+"""From people's files and tables to ordered histories and feature rows."""
