@@ -19,6 +19,13 @@ from recall_spark.errors import RecallError
 
 LOOPBACK = "127.0.0.1"
 SMALL_INPUT_BYTES = 64 << 20
+# A short job ends before the optimising compiler has paid for the core that it occupies.
+SHORT_JOB_JAVA = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xms400m"
+# In a longer one it pays only on the loops over rows, which pass these counts at once.
+LONG_JOB_JAVA = (
+    "-XX:+UseParallelGC -XX:Tier4InvocationThreshold=100000 -XX:Tier4MinInvocationThreshold=20000 "
+    "-XX:Tier4CompileThreshold=200000 -XX:Tier4BackEdgeThreshold=300000"
+)
 # Results depend on these, so they hold while the job runs, whoever made the session.
 SQL_SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
@@ -98,12 +105,10 @@ def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSe
         os.environ["LC_ALL"] = "C.UTF-8"  # Or Java finds no file with an accent in its path.
     master = f"local[{max(local_cores(), settings.train.workers)}]"
     is_small = input_bytes is not None and input_bytes < SMALL_INPUT_BYTES
-    # A short job ends before the optimising compiler has paid for the core that it occupies.
-    java_options = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xms400m" if is_small else "-XX:+UseParallelGC"
     launch = {
         "spark.master": master,
         "spark.driver.memory": "1500m" if is_small else "4g",
-        "spark.driver.defaultJavaOptions": java_options,
+        "spark.driver.defaultJavaOptions": SHORT_JOB_JAVA if is_small else LONG_JOB_JAVA,
     }
     try:
         with _children_write_to(log_file()):
@@ -116,6 +121,8 @@ def start_session(settings: Settings, input_bytes: int | None = None) -> SparkSe
 def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | None) -> SparkSession:
     defaults: dict[str, Any] = {"spark.app.name": "recall-spark", "spark.ui.showConsoleProgress": "false"}
     defaults["spark.log.level"] = "ERROR" if _is_local_master(chosen["spark.master"]) else "WARN"
+    # Under any other limit, Spark measures the whole batch after each row. The limit on rows still holds.
+    defaults["spark.sql.execution.arrow.maxBytesPerBatch"] = 2**31 - 1
     # Left alone, glibc hands each step's large tensors back to the system, and faults them in again.
     defaults["spark.executorEnv.MALLOC_TRIM_THRESHOLD_"] = 256 << 20
     defaults["spark.executorEnv.MALLOC_MMAP_THRESHOLD_"] = 30 << 20

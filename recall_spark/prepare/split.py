@@ -60,4 +60,5 @@ def events_through(time: float) -> Column:
 
 
 def events_before(time: float) -> Column:
-    return F.size(F.filter("times", lambda each: each < time))
+    """Where the time would stand among the sorted times. Spark compiles this, and would interpret a `filter`."""
+    return (F.array_position(F.sort_array(F.array_append("times", F.lit(time))), F.lit(time)) - 1).cast("int")

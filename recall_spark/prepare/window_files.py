@@ -3,11 +3,15 @@
 Windows are eight times the size of the events. Handing them to the JVM to shuffle and write cost four times as much.
 """
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from upath import UPath
 
 from recall_spark.prepare.cutting import Cutter
 from recall_spark.prepare.negatives import Drawer, FromDistribution
@@ -27,26 +31,25 @@ Columns = dict[str, np.ndarray]
 @dataclass(frozen=True)
 class WindowWriter:
     segments: Segments
+    items: int
     is_warm: bool
     counts_targets: bool
     folder: WindowsFolder
 
-    def write(self, part: pa.Table) -> pa.Table:
-        """Write some users' windows, and count their draws. A repeated task writes the same files again."""
-        users, counts = pa.concat_batches(part.to_batches()), []
-        for segment in self.segments:
-            pieces = list(self._cut(users, segment))
-            if not pieces:
-                continue
-            columns = {name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])}
-            # Keys are hashes, so this shuffles.
-            order = np.argsort(columns["key"])
-            for number, rows in enumerate(np.array_split(order, -(-len(order) // ROWS_PER_FILE))):
-                table = {name: each[rows] if each.ndim == 1 else to_lists(each[rows]) for name, each in columns.items()}
-                name = f"part-{users['part'][0].as_py():05}-{number:05}.parquet"
-                write_table(pa.table(table), self.folder.segment(segment) / name, use_dictionary=False)
-            counts += [_count(segment, name, items) for name, items in self._counted(segment, columns)]
-        return pa.concat_tables([_count("train", "rows", np.empty(0, np.int32)), *counts])
+    def write(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Write the windows of whole parts, and count their draws. A repeated task writes the same files again."""
+        counts: dict[tuple[Segment, str], np.ndarray] = {}
+        for batch in batches:
+            for part, segment in itertools.product(batch["part"].unique().to_pylist(), self.segments):
+                if pieces := list(self._cut(batch.filter(pc.field("part") == part), segment)):
+                    columns = {name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])}
+                    _write_files(columns, self.folder.segment(segment), part)
+                    for name, items in self._counted(segment, columns):
+                        counts[segment, name] = counts.get((segment, name), 0) + np.bincount(items, None, self.items)
+        for (segment, name), counted in counts.items():
+            items = np.flatnonzero(counted).astype(np.int32)
+            names = {"segment": pa.repeat(segment, len(items)), "table": pa.repeat(name, len(items))}
+            yield pa.record_batch({**names, "item": items, "count": counted[items]})
 
     def _cut(self, users: pa.RecordBatch, segment: Segment) -> Iterator[Columns]:
         validation, test = users["validation_start"].to_numpy(), users["test_start"].to_numpy()
@@ -76,7 +79,8 @@ class WindowWriter:
             yield "targets", items[:, -cutter.length :][items[:, -cutter.length - 1 : -1] != PADDING]
 
 
-def _count(segment: Segment, table: str, items: np.ndarray) -> pa.Table:
-    distinct, counts = np.unique(items, return_counts=True)
-    names = {"segment": pa.repeat(segment, len(counts)), "table": pa.repeat(table, len(counts))}
-    return pa.table({**names, "item": distinct.astype(np.int32), "count": counts})
+def _write_files(columns: Columns, folder: UPath, part: int) -> None:
+    order = np.argsort(columns["key"])  # Keys are hashes, so this shuffles.
+    for number, rows in enumerate(np.array_split(order, math.ceil(len(order) / ROWS_PER_FILE))):
+        table = {name: each[rows] if each.ndim == 1 else to_lists(each[rows]) for name, each in columns.items()}
+        write_table(pa.table(table), folder / f"part-{part:05}-{number:05}.parquet", use_dictionary=False)

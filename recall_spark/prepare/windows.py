@@ -1,6 +1,7 @@
 """The training table: one row a window of consecutive events, with the negatives drawn for it."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from upath import UPath
 
-from recall_spark.cluster.tasks import read_parquet, read_users, write_parquet
+from recall_spark.cluster.tasks import in_whole_groups, read_parquet, read_users, write_parquet
 from recall_spark.config.loading import fingerprint
 from recall_spark.config.settings import Settings
 from recall_spark.errors import InputError
@@ -52,7 +53,7 @@ def ensure_windows(
     # The count follows the data and not the cluster, so that one seed gives one table.
     parts = 2 * math.ceil(dataset.log.events / EVENTS_PER_PART / 2)
     draws = write_windows(
-        users, parts, WindowWriter(segments, is_warm, "targets" in negatives.tables, folder)
+        users, parts, WindowWriter(segments, dataset.item_rows, is_warm, "targets" in negatives.tables, folder)
     ).toArrow()
     write_table(draws, folder.draws)
     rows = draws.filter(pc.field("table") == "rows").to_pylist()
@@ -64,11 +65,13 @@ def write_windows(users: DataFrame, parts: int, writer: WindowWriter) -> DataFra
     """How often each item was drawn. Collecting this writes the table."""
     shared = users.sparkSession.sparkContext.broadcast(writer)
 
-    def write(part: pa.Table) -> pa.Table:
-        return shared.value.write(part)
+    def write(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return shared.value.write(in_whole_groups(batches, "part", 1))
 
+    # Few tasks, since each reports a count for every item.
+    tasks = min(parts, 2 * users.sparkSession.sparkContext.defaultParallelism)
     parted = users.drop("user_id", "times").withColumn("part", F.col("user") % parts)
-    counts = parted.repartitionById(parts, "part").groupBy("part").applyInArrow(write, DRAWS_SCHEMA)
+    counts = parted.repartitionById(tasks, "part").sortWithinPartitions("part").mapInArrow(write, DRAWS_SCHEMA)
     return counts.groupBy("segment", "table", "item").agg(F.sum("count").alias("count"))
 
 
