@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
@@ -56,6 +57,9 @@ def _is_column(name: str, value: Any) -> bool:
 
 
 def _from_columns(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if len(columns) > 1 and any(isinstance(values, np.ndarray) for values in columns.values()):
+        # This is how MLflow's server hands `instances` over, having forgotten which request held which field.
+        raise InputError("send requests with several fields as a list under `inputs`, or as `dataframe_records`")
     lengths = {len(values) if is_list(values) else -1 for values in columns.values()}
     if len(lengths) > 1:
         raise InputError(f"the columns {', '.join(map(str, columns))} must each hold one value for every request")

@@ -18,6 +18,7 @@ from recall_spark.reading.sources import CORRUPT_JSON, Rows
 log = logging.getLogger(__name__)
 
 FLAGS = "flags"
+PANDAS_INDEX = "__index_level_0__"
 MAX_COLUMNS = 500
 
 
@@ -34,7 +35,7 @@ def select_features(section: str, rows: Rows, source: Features, key: str, title:
     """Each row's id, title, availability and features, or its `problem`."""
     names = source.declared
     if names is None:
-        others = {match_column(name, rows.names) for name in (key, title, CORRUPT_JSON) if name}
+        others = {match_column(name, rows.names) for name in (key, title, CORRUPT_JSON, PANDAS_INDEX) if name}
         names = [name for at, name in enumerate(rows.names) if name.strip() and at not in others]
     names = [name for name in names if name not in (source.flags or [])]
     if len(names) > MAX_COLUMNS:

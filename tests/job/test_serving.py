@@ -115,6 +115,7 @@ def test_the_bundle_answers_http_with_only_its_requirements_and_no_unpickling(jo
             ({"inputs": {"history": "1"}}, "history must be a list"),
             ({"dataframe_records": [{"name": "x"}]}, "'name' is not a field"),
             ({"inputs": {"user_id": "5"}, "params": {"k": 10_001}}, "k must be from 1 to 10,000"),
+            ({"instances": [{"user_id": "5"}, {"history": ["6"]}]}, "several fields"),
             ([], "must be a JSON dictionary"),
         ]:
             refusal = post(body)

@@ -64,3 +64,12 @@ def test_ebnerd_impressions(spark, real_data, tmp_path, capsys):
     settings = [f"output={tmp_path}", "train.epochs=2", f"events.path={path}", f"impressions.path={path}"]
     assert main(["run", str(ROOT / "conf/ebnerd.toml"), "--json", *(f"--set={each}" for each in settings)]) == 0
     assert json.loads(capsys.readouterr().out)["counts"]["events"] == 1_047
+
+
+def test_the_groups_share_out_the_test_events(job):
+    metrics = job["metrics"]
+    for kind in ("_items_share", "_histories_share"):
+        assert sum(share for name, share in metrics.items() if name.endswith(kind)) == pytest.approx(1)
+    parts = (metrics[f"{name}_histories_share"] * metrics[f"{name}_histories_hit_at_100"] for name in ("short", "long"))
+    assert sum(parts) == pytest.approx(metrics["hit_at_100"])
+    assert metrics["popular_hot_items_hit_at_100"] > 0.5 > metrics["popular_cold_items_hit_at_100"]

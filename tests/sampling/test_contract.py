@@ -116,6 +116,7 @@ def test_log_q_makes_the_pool_an_unbiased_estimate_of_the_catalogue(plan_for, na
 
 def test_every_method_keeps_two_ranks_in_step(spark, plan_for):
     plans = [plan_for(name, "train.workers=2", "train.epochs=2") for name in NAMES]
+    plans[0] = plan_for(NAMES[0], "train.workers=2", "model.encoder=attention", "item2vec.use=initialise")
 
     def work(ranks, report):
         gaps = []
@@ -147,6 +148,8 @@ def test_two_ranks_match_one_at_equal_global_batch(spark, plan_for, name):
     "overrides",
     [
         ["negatives.fresh=true"],
+        ["model.encoder=attention", "model.blocks=2"],
+        ["model.encoder=multi-interest", "negatives.method={log = 1, dns = 1, srns = 1, mcns = 1, advir = 1}"],
         ["loss.name=hinge", "model.encoder=mean"],
         [
             "loss.name=bce",
