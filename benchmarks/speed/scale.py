@@ -12,7 +12,14 @@ from benchmarks.speed.bench import Row
 
 HEAP = "spark.driver.memory=4g"
 # What lets two cores finish 100M events within the hour.
-LARGEST = ("train.workers=2", "model.dimension=32", "negatives.pool=256", "recommend.k=10", "evaluate.k=[10]")
+LARGEST = (
+    "train.workers=2",
+    "train.final_epochs=1",
+    "windows.replay_share=0.02",
+    "model.dimension=32",
+    "negatives.pool=256",
+    "recommend.k=10",
+)
 HEAVY = ("pyspark", "torch", "mlflow")
 
 
