@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-import safetensors.torch
 import torch
 
 from benchmarks.measure import ROOT, movielens_paths
@@ -29,9 +28,9 @@ from recall_spark.retrieval.towers import Queries, item_vectors, user_vectors
 from recall_spark.sampling.sampler import Setup
 from recall_spark.sampling.scene import Batch
 from recall_spark.tables.catalogue import Catalogue, read_folder
-from recall_spark.tables.layout import WARMER, RunFolder
+from recall_spark.tables.layout import RunFolder
 from recall_spark.tables.manifests import Dataset
-from recall_spark.training.cold_items import restore_warmer
+from recall_spark.training.cold_items import read_warmer
 from recall_spark.training.loop import fit
 from recall_spark.training.objective import Objective
 from recall_spark.training.optimiser import Optimiser
@@ -67,7 +66,7 @@ class Trial:
         run, arrivals = RunFolder(self.before.root / "run"), ensure_arrivals(spark, recipe, self.before)
         fit(Plan.of(recipe, self.before, self.windows, run, folds=False, arrivals=arrivals), Ranks(), id)
         self.model, self.catalogue = Retriever(run.measured).model, Catalogue.read(self.before.root)
-        self.warmer = restore_warmer(self.model, safetensors.torch.load_file(run.measured / WARMER))
+        self.warmer = read_warmer(self.model, run.measured)
 
         # The item table lists every film, so both logs number them alike.
         _, after, _ = prepared("after", events[~is_held | is_early | is_scored])

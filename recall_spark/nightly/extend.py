@@ -14,7 +14,7 @@ from recall_spark.nightly.workspace import Champion
 from recall_spark.prepare.arrivals import find_arrivals
 from recall_spark.scoring.indexing import write_indexes
 from recall_spark.tables.catalogue import Catalogue
-from recall_spark.tables.layout import COUNTS, WARMER
+from recall_spark.tables.layout import COUNTS
 from recall_spark.tables.manifests import Dataset, Evaluation, Prepared, Training
 
 log = logging.getLogger(__name__)
@@ -24,11 +24,8 @@ def require_champion(job: Job) -> Champion:
     champion = job.champion
     if champion is None:
         raise RecallError("there is no published model to add items to: use `run` first")
-    if not (champion.run.model / WARMER).exists():
-        raise RecallError(
-            "the champion has no warmer, so use `run`. Training fits one unless cold_start.enabled is off, the "
-            "encoder is lightgcn, or the log has no validation events or too few established items"
-        )
+    if champion.card.architecture.model.encoder == "lightgcn":
+        raise RecallError("a lightgcn model's vectors come from its whole graph, so it takes a `run` to add items")
     return champion
 
 
@@ -55,7 +52,7 @@ def warm(job: Job) -> Training:
     def extend(_: Iterator[pa.RecordBatch]) -> int:
         from recall_spark.training.extending import Extension  # PyTorch is for the executors alone.
 
-        return Extension(recipe, parent, data, arrivals, gains.get("unclicked", 0) > 0).write(target)
+        return Extension(recipe, parent, data, arrivals, gains).write(target)
 
     (warmed,) = on_partitions(job.spark.range(1, numPartitions=1), extend)
     added = len(counts) - champion.card.architecture.item_rows

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -21,7 +21,7 @@ from recall_spark.errors import ConfigError, RecallError
 from recall_spark.nightly.checks import check_log
 from recall_spark.nightly.doctor import check_cluster
 from recall_spark.nightly.lease import Lease
-from recall_spark.nightly.records import Current, Request
+from recall_spark.nightly.records import Current, Purpose, Request
 from recall_spark.nightly.retention import clear_run
 from recall_spark.nightly.workspace import Champion, Workspace
 from recall_spark.reading.exclusions import read_excluded
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 # These change how a run is carried out, and nothing in its result.
 OPERATIONAL = ("output", "checks.", "mlflow.", "lock.", "retention.", "export.", "train.timeout_seconds")
-Purpose = Literal["train", "warm"]
 
 
 @contextmanager
@@ -94,6 +93,18 @@ class Job:
 
     @cached_property
     def champion(self) -> Champion | None:
+        """The champion as last trained. Nothing builds on what `warm` adds, so that cannot leak or hide events."""
+        served = self.served
+        if served is None or served.request.purpose == "train":
+            return served
+        parent = Request.find(self.workspace.run(str(served.request.parent)).root)
+        version = self.registry.find(parent.token) if parent else None
+        if version is None:
+            raise RecallError(f"the version that version {served.version.number} added items to is gone: use rollback")
+        return self.workspace.champion(version)
+
+    @cached_property
+    def served(self) -> Champion | None:
         current = Current.find(self.workspace.root)
         if current and not self.registry.find(current.token):
             raise ConfigError(
@@ -141,6 +152,7 @@ class Job:
             stamp=self._stamp,
             parent=parent,
             dataset=self.dataset_name,
+            purpose=self.purpose,
         ).write(self.run.root)
 
     @property
@@ -159,7 +171,9 @@ class Job:
             key: value for key, value in public_settings(self.settings).items() if not key.startswith(OPERATIONAL)
         }
         samplers = [own_source(name) for name in self.settings.negatives.methods]
-        return fingerprint(recall_spark.__version__, self.purpose, settings, samplers)
+        # The same items, added to another model, are another result.
+        extended = self.champion.version.folder if self.purpose == "warm" and self.champion else None
+        return fingerprint(recall_spark.__version__, settings, samplers, extended)
 
     @cached_property
     def _stamp(self) -> str | None:

@@ -10,6 +10,7 @@ from recall_spark.storage import Manifest
 from recall_spark.tables.manifests import Stage
 
 Status = Literal["promoted", "refused", "backfill", "superseded"]
+Purpose = Literal["train", "warm"]
 
 
 class Request(Manifest):
@@ -27,8 +28,9 @@ class Request(Manifest):
     stamp: str | None
     """The settings and the input files' sizes and times, to recognise a repeat without Spark."""
     parent: str | None
-    """The champion's run folder when this run began."""
+    """The run folder of the champion, as last trained, when this run began."""
     dataset: str
+    purpose: Purpose = "train"
 
 
 class Recommended(Stage):

@@ -35,7 +35,7 @@ def finished(job: Job) -> Result | None:
     if not version or not result:
         return None
     log.info("this input and these settings have been run before: nothing to do")
-    is_champion, verdict = bool(job.champion and job.champion.version.number == version.number), result.gate
+    is_champion, verdict = bool(job.served and job.served.version.number == version.number), result.gate
     if is_champion and not result.promoted:
         verdict = Verdict(status="promoted", reasons=["it has been made the champion by hand"])
     elif result.promoted and not is_champion:
@@ -63,8 +63,8 @@ def publish(job: Job) -> Version:
 
 def promote(job: Job, version: Version) -> Verdict:
     """Move the alias and the published recommendations, if the gate lets the version pass."""
-    champion = job.champion
-    if champion and champion.version.number == version.number:
+    champion, served = job.champion, job.served
+    if served and served.version.number == version.number:
         return Verdict(status="promoted", reasons=["an earlier attempt passed the gate"])
     if is_backfill(job.settings, Dataset.read(job.data.root).log, champion):
         return Verdict(
@@ -79,7 +79,7 @@ def promote(job: Job, version: Version) -> Verdict:
         verdict = judge(trial, champion.evaluation.trial if champion else None, job.settings.gate)
     if verdict.status == "promoted":
         job.lease.confirm()
-        job.registry.crown(version, champion.version if champion else None)
+        job.registry.crown(version, served.version if served else None)
         job.workspace.point_to(job.workspace.champion(version))
     return verdict
 

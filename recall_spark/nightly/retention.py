@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -25,19 +26,23 @@ DATASET_NAME = re.compile(r"[0-9a-f]{12}")
 
 
 def prune(workspace: Workspace, registry: "Registry", keep: int, current: str) -> None:
-    """Keep the latest runs, the champion, its predecessor and any version that somebody gave an alias."""
-    requests = workspace.requests()
-    latest = sorted(requests, key=lambda name: requests[name].created)[-keep:]
-    champion = registry.champion()
+    """Keep the latest runs of each purpose, the champion, its predecessor and any version with an alias."""
+    requests, champion = workspace.requests(), registry.champion()
     protected = registry.aliased() | ({champion.predecessor} if champion else set())
-    for name in requests.keys() - {*latest, current}:
-        version = registry.find(requests[name].token)
-        if version and version.number in protected:
-            continue
-        if version:
-            registry.delete(version)
-        clear_run(workspace.run(name).root)
-        del requests[name]
+    ages, needed = Counter[str](), {current}
+    for name in sorted(requests, key=lambda name: requests[name].created, reverse=True):
+        request = requests[name]
+        ages[request.purpose] += 1
+        if ages[request.purpose] > keep and name not in needed:
+            version = registry.find(request.token)
+            if not (version and version.number in protected):
+                if version:
+                    registry.delete(version)
+                clear_run(workspace.run(name).root)
+                del requests[name]
+                continue
+        if request.purpose == "warm":
+            needed.add(str(request.parent))  # The next night goes on from there.
     in_use = {request.dataset for request in requests.values()}
     for folder in children(workspace.prepared):
         if DATASET_NAME.fullmatch(folder.name) and folder.name not in in_use:

@@ -71,7 +71,7 @@ def train(job: Job) -> Training:
     prepared = Prepared.read(job.run.root)
     assert prepared.windows
     windows = job.data.windows(prepared.windows)
-    warm_start = job.champion.run.model if prepared.warm_start and job.champion else None
+    warm_start = job.champion.run if prepared.warm_start and job.champion else None
     derived = recipe(job)
     arrivals = ensure_arrivals(job.spark, derived, job.data)
     return train_model(job.spark, Plan.of(derived, job.data, windows, job.run, warm_start, arrivals=arrivals))
@@ -100,7 +100,7 @@ def recommend(job: Job) -> Recommended:
 
 def ensure_dataset(job: Job) -> Dataset:
     champion = job.champion
-    earlier = Earlier(champion.data, champion.dataset, champion.card.extended_after) if champion else None
+    earlier = Earlier(champion.data, champion.dataset) if champion else None
     dataset = Dataset.find(job.data.root)
     dataset = dataset or write_dataset(job.spark, job.inputs, job.settings, earlier, job.data)
     job.inputs.release()

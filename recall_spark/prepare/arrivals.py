@@ -46,16 +46,22 @@ def find_arrivals(
     clicks = events.select("user", "at", "item", segment_number("at"), F.get("times", "at").alias("time"))
     # A user's first click comes from nowhere, so it says nothing about the item.
     clicks = clicks.where("at > 0").join(F.broadcast(wanted), "item")
-    place = F.row_number().over(Window.partitionBy("item").orderBy("segment", "time", "user", "at")) - 1
-    first = clicks.withColumn("place", place).where(
-        F.col("place") < F.when(F.col("replayed"), phases[-1]).otherwise(phases[-2])
+    number = F.row_number().over(Window.partitionBy("item").orderBy("segment", "time", "user", "at"))
+    # With a constant bound, Spark drops most of a popular item's clicks before the shuffle.
+    first = clicks.withColumn("number", number).where(F.col("number") <= phases[-1])
+    phase = sum(((F.col("number") > bound).cast("int") for bound in phases[:-1]), F.lit(0))
+    by_item = (
+        first.where(F.col("replayed") | (F.col("number") <= phases[-2]))
+        .groupBy("item", "replayed")
+        .agg(
+            F.min_by("time", "number").alias("first_time"),
+            F.min("segment").alias("first_segment"),
+            F.collect_list(F.struct("user", "at", "segment", phase.alias("phase"))).alias("clicks"),
+        )
     )
-    phase = sum(((F.col("place") >= bound).cast("int") for bound in phases[:-1]), F.lit(0))
-    by_item = first.groupBy("item", "replayed").agg(
-        F.min("time").alias("first_time"),
-        F.collect_list(F.struct("user", "at", "segment", phase.alias("phase"))).alias("clicks"),
-    )
-    newest = by_item.orderBy(F.desc("replayed"), F.desc("first_time"), "item").limit(len(replayed) + NEWEST_COLD_ITEMS)
+    # Items that arrive in a later segment take no place from earlier ones.
+    age = F.row_number().over(Window.partitionBy("replayed", "first_segment").orderBy(F.desc("first_time"), "item"))
+    newest = by_item.withColumn("age", age).where(F.col("age") <= NEWEST_COLD_ITEMS)
     chosen = newest.select("item", "replayed", "first_time", F.inline("clicks"))
     start = F.greatest(F.col("at") - history, F.lit(0))
     return users.join(F.broadcast(chosen), "user").select(

@@ -1,5 +1,6 @@
 """Splits the inputs, and writes the item and user tables."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from recall_spark.errors import InputError
 from recall_spark.prepare.catalogue import build_catalogue, count_items
 from recall_spark.prepare.features import fit_features, ids_do_not_match
 from recall_spark.prepare.impressions import count_impressions, line_up
-from recall_spark.prepare.split import choose_cutoffs, count_times, events_through, mark_split
+from recall_spark.prepare.split import choose_cutoffs, count_times, events_before, mark_split
 from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
 from recall_spark.reading.features import FeatureTable
 from recall_spark.reading.histories import BUCKETS
@@ -33,8 +34,6 @@ class Earlier:
 
     folder: DatasetFolder
     dataset: Dataset
-    extended_after: float | None = None
-    """Later events have only warmed the champion's new items, and are still to be trained on."""
 
 
 def write_dataset(
@@ -42,16 +41,10 @@ def write_dataset(
 ) -> Dataset:
     split, before = settings.split, earlier.dataset if earlier else None
     _check_catalogue_fits(inputs, settings.most_items)
-    extended_after = earlier.extended_after if earlier else None
     rival = _rival(inputs, split, before)
-    if rival == "measured" and extended_after is not None:
-        rival = None  # Adding items leaves no measured twin.
     histories = inputs.events.histories.where(F.size("items") > 0)
     cutoffs = _cutoffs(histories, inputs, split, before, rival) if split.method == "time" else None
-    follows_champion = bool(before and cutoffs and cutoffs.validation > before.log.last_time)
     histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
-    if follows_champion and extended_after is not None:
-        histories = histories.withColumn("unseen_start", events_through(extended_after))
     everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
 
     _check_ids_match(inputs, histories)
@@ -96,7 +89,7 @@ def write_dataset(
         events=dict(zip(SEGMENTS, totals.tolist(), strict=True)),
         users=users,
         cutoffs=cutoffs,
-        follows_champion=follows_champion,
+        follows_champion=bool(before and cutoffs and cutoffs.validation > before.log.last_time),
         rival=rival,
         agreement=agreement,
         item_features=item_features,
@@ -151,7 +144,7 @@ def _cutoffs(
 
 
 def _mark_unseen(histories: DataFrame, before: Dataset | None, rival: Rival | None) -> DataFrame:
-    old_events = events_through(before.log.last_time) if before else F.lit(0)
+    old_events = events_before(math.nextafter(before.log.last_time, math.inf)) if before else F.lit(0)
     unseen_start = {"model": F.col("old_events"), "measured": F.col("test_start"), None: F.size("items")}[rival]
     return histories.withColumn("old_events", old_events).withColumn("unseen_start", unseen_start)
 

@@ -55,10 +55,6 @@ def segment_number(position: str) -> Column:
     return (validation + test).alias("segment")
 
 
-def events_through(time: float) -> Column:
-    return events_before(math.nextafter(time, math.inf))
-
-
 def events_before(time: float) -> Column:
     """Where the time would stand among the sorted times. Spark compiles this, and would interpret a `filter`."""
     return (F.array_position(F.sort_array(F.array_append("times", F.lit(time))), F.lit(time)) - 1).cast("int")

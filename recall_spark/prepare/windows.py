@@ -79,7 +79,7 @@ def _segments(recipe: Settings, dataset: Dataset, catalogue: Catalogue, is_warm:
     length, history = recipe.windows.length, recipe.model.history
     assert length and history
     # A warm night has no long pass: its first table holds all that the champion has not met.
-    wanted = [segment for segment in SEGMENTS[is_warm:] if dataset.users[segment]]
+    wanted = SEGMENTS[1:] if is_warm else [segment for segment in SEGMENTS if dataset.users[segment]]
     # The data's digest varies which old windows are replayed from one night to the next.
     salt = int(dataset.log.digest) % 2**32 if is_warm else 0
     seeds = dict(zip(SEGMENTS, np.random.SeedSequence([recipe.seed, salt]).generate_state(3).tolist(), strict=True))

@@ -117,8 +117,6 @@ class ModelCard(Manifest):
     """The column of `items.parquet` that counts the events that these weights trained on."""
     trained_through: float
     """No later event has shaped these weights, and any other may have."""
-    extended_after: float | None = None
-    """Where items were added without training: the last event time that training did reach."""
 
 
 class IndexCard(Manifest):

@@ -15,12 +15,14 @@ from recall_spark.retrieval.towers import Queries
 from recall_spark.storage import write_atomically
 from recall_spark.tables.catalogue import Catalogue, read_folder
 from recall_spark.tables.layout import COUNTS, WARMER
-from recall_spark.tables.manifests import Segment
+from recall_spark.tables.manifests import Segment, Training
 from recall_spark.tables.vocabulary import FIRST_ID
 from recall_spark.training.checkpoint import Progress
 from recall_spark.training.plan import Plan
 from recall_spark.training.validation import DECIDING, Validator
 from recall_spark.training.warming import Arrivals, fit_warmer, mean_row, warm_rows, with_rows
+
+EARLIER_NIGHTS = 0.7
 
 
 class ColdItems:
@@ -33,22 +35,24 @@ class ColdItems:
         plan, model, progress = self.plan, self.model, self.progress
         if plan.arrivals is None:
             return
-        assert plan.recipe.loss.temperature
-        torch.manual_seed(plan.recipe.seed)
-        counts, users = self.catalogue.column(COUNTS["train"]), read_folder(plan.data.validation_users).sort_by("user")
-        ends = users["validation_start"].to_numpy()
-        crowd, _ = Queries.from_users(users).next_events(ends - 8, ends, most=8, allow_repeats=True)
-        warmer = fit_warmer(model, self._arrivals("train", replayed=True), counts, crowd, plan.recipe.loss.temperature)
+        warmer = self._fit() or (read_warmer(model, plan.warm_start.model) if plan.warm_start else None)
         if warmer is None:
             return
         progress.warmer, arrivals = warmer.state_dict(), self._arrivals("train")
-        with self._warmed("train", arrivals, []):
-            best = validator.score(model).get(DECIDING, 0)
+
+        def score(groups: list[str]) -> float:
+            with self._warmed("train", arrivals, groups):
+                return validator.score(model).get(DECIDING, 0)
+
+        # One night has few validation events, and its cold items may be warm already, so earlier nights count too.
+        earlier = Training.read(plan.warm_start.root).warming_gains if plan.warm_start else {}
+        baseline = score([])
         for name, items in self._groups("train", arrivals).items():
-            if self.catalogue.column("eligible")[items].any():
-                with self._warmed("train", arrivals, [*progress.warmed, name]):
-                    progress.warming_gains[name] = validator.score(model).get(DECIDING, 0) - best
-                best += max(progress.warming_gains[name], 0)
+            has_items = self.catalogue.column("eligible")[items].any()
+            gain = score([*progress.warmed, name]) - baseline if has_items else 0
+            if has_items or name in earlier:
+                progress.warming_gains[name] = gain + EARLIER_NIGHTS * earlier.get(name, 0)
+            baseline += gain if name in progress.warmed else 0
 
     @contextmanager
     def warmed(self, segment: Segment, folder: UPath) -> Iterator[None]:
@@ -59,6 +63,14 @@ class ColdItems:
         with self._warmed(segment, self._arrivals(segment) if groups else None, groups):
             yield
 
+    def _fit(self) -> Warmer | None:
+        recipe, users = self.plan.recipe, read_folder(self.plan.data.validation_users).sort_by("user")
+        assert recipe.loss.temperature
+        torch.manual_seed(recipe.seed)
+        ends, counts = users["validation_start"].to_numpy(), self.catalogue.column(COUNTS["train"])
+        crowd, _ = Queries.from_users(users).next_events(ends - 8, ends, most=8, allow_repeats=True)
+        return fit_warmer(self.model, self._arrivals("train", replayed=True), counts, crowd, recipe.loss.temperature)
+
     @contextmanager
     def _warmed(self, segment: Segment, arrivals: Arrivals | None, groups: list[str]) -> Iterator[None]:
         model, counts = self.model, self.catalogue.column(COUNTS[segment])
@@ -68,9 +80,7 @@ class ColdItems:
                 return
             members = self._groups(segment, arrivals)
             items = np.concatenate([members[name] for name in groups])
-            with with_rows(
-                model, items, warm_rows(model, restore_warmer(model, self.progress.warmer), arrivals, items)
-            ):
+            with with_rows(model, items, warm_rows(model, _restore(model, self.progress.warmer), arrivals, items)):
                 yield
 
     def _groups(self, segment: Segment, arrivals: Arrivals) -> dict[str, np.ndarray]:
@@ -80,7 +90,8 @@ class ColdItems:
         is_cold = counts[arrivals.items] < self.settings.events
         return {
             "new": arrivals.items[is_cold & is_new],
-            "unclicked": _unclicked(counts),
+            # An unlisted one is known only from a held-out click, and warming it would give that away.
+            "unclicked": np.flatnonzero((counts == 0) & self.catalogue.column("listed")),
             "rare": arrivals.items[is_cold & ~is_new],
         }
 
@@ -89,7 +100,12 @@ class ColdItems:
         return Arrivals.read(self.plan.arrivals, self.model, segment, len(self.settings.phases), replayed)
 
 
-def restore_warmer(model: TwoTower, state: dict[str, Tensor]) -> Warmer:
+def read_warmer(model: TwoTower, folder: UPath) -> Warmer | None:
+    path = folder / WARMER
+    return _restore(model, safetensors.torch.load(path.read_bytes())) if path.exists() else None
+
+
+def _restore(model: TwoTower, state: dict[str, Tensor]) -> Warmer:
     warmer = Warmer(model.items.ids.embedding_dim, model.dimension)
     warmer.load_state_dict(state)
     return warmer.to(model.items.codes.device)

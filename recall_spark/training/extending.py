@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import safetensors.torch
 from upath import UPath
 
 from recall_spark.config.settings import Settings
@@ -12,10 +11,10 @@ from recall_spark.models.two_tower import TwoTower
 from recall_spark.retrieval.towers import read_weights, write_weights
 from recall_spark.storage import copy
 from recall_spark.tables.catalogue import Catalogue
-from recall_spark.tables.layout import COUNTS, ITEM2VEC, ITEMS, WARMER, DatasetFolder
+from recall_spark.tables.layout import COUNTS, ITEM2VEC, ITEMS, DatasetFolder
 from recall_spark.tables.manifests import Dataset, ModelCard
-from recall_spark.training.cold_items import restore_warmer
-from recall_spark.training.warming import Arrivals, warm_rows, with_rows
+from recall_spark.training.cold_items import read_warmer
+from recall_spark.training.warming import Arrivals, warm_rows
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,8 @@ class Extension:
     parent: UPath
     data: DatasetFolder
     arrivals: UPath
-    warms_unclicked: bool
+    gains: dict[str, float]
+    """What warming each group of items gained in the parent's validation."""
 
     def write(self, folder: UPath) -> int:
         """Write the model, and count the items that were warmed. Other new items get the mean start."""
@@ -40,21 +40,21 @@ class Extension:
         arrivals = Arrivals.read(self.arrivals, model, "test", len(settings.phases), replayed=False)
 
         is_new = arrivals.are_new(counts, dataset.log.first_time, dataset.log.last_time, settings.events)
-        items = arrivals.items[is_new | (np.pad(before, (0, len(counts) - len(before)))[arrivals.items] == 0)]
-        if self.warms_unclicked:
+        is_untrained = np.pad(before, (0, len(counts) - len(before)))[arrivals.items] == 0
+        items = arrivals.items[is_untrained | (is_new & (self.gains.get("new", 0) > 0))]
+        if self.gains.get("unclicked", 0) > 0:
             items = np.append(items, np.flatnonzero(counts[len(before) :] == 0) + len(before))
-        warmer = restore_warmer(model, safetensors.torch.load((self.parent / WARMER).read_bytes()))
-        with with_rows(model, items, warm_rows(model, warmer, arrivals, items)):
-            write_weights(model, folder)
+        if warmer := read_warmer(model, self.parent):
+            model.items.ids.weight.data[items] = warm_rows(model, warmer, arrivals, items)
+        write_weights(model, folder)
 
-        for source in (self.data.root / ITEMS, self.parent / WARMER, self.parent / ITEM2VEC):
+        for source in (self.data.root / ITEMS, self.parent / ITEM2VEC):
             if source.exists():
                 copy(source, folder / source.name)
         changes = {
             "architecture": architecture,
             "recommend": self.recipe.recommend,
             "trained_through": max(dataset.log.last_time, card.trained_through),
-            "extended_after": card.trained_through if card.extended_after is None else card.extended_after,
         }
         card.model_copy(update=changes).write(folder)
-        return len(items)
+        return len(items) if warmer else 0

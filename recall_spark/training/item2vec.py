@@ -42,7 +42,7 @@ def fit_item2vec(plan: Plan, catalogue: Catalogue, ranks: Ranks, report: Callabl
         for epoch in range(phase.epochs):
             total, pairs = 0.0, 0
             for step in range(phase.steps_per_epoch):
-                windows = torch.from_numpy(next(stream)["items"]).to(ranks.device).long()
+                windows = ranks.load(next(stream)["items"])
                 centres, contexts = draw_pairs(windows, recipe.windows.length, keep, settings.radius)
                 chances = torch.rand(len(centres), settings.negatives, dtype=torch.float64).numpy()
                 negatives = torch.from_numpy(urn.draw(chances)).to(contexts)

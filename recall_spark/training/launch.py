@@ -22,6 +22,8 @@ from recall_spark.errors import TrainingError
 
 Message = dict[str, Any]
 CONNECT_TIMEOUT_SECONDS = 30
+# Only the products round, and only on hardware that has the format: autocast's copies cost more than they saved.
+PRECISIONS = {"fp32": "highest", "tf32": "high", "bf16": "medium"}
 LOST_PEER = re.compile(r"gloo.*Connection (closed|reset) by peer")
 
 # TorchDistributor offers no way to pass a log server in. Other users of it in this process keep its own.
@@ -37,7 +39,7 @@ def run_on_ranks(
     jobs_at_once: int = 1,
 ) -> Any:
     """Call `work(ranks, report)` on every rank, and return rank 0's result. `listen` hears its reports."""
-    workers, timeout_seconds = train.workers, train.timeout_seconds
+    workers = train.workers
     use_gpu = float(str(spark.conf.get("spark.task.resource.gpu.amount", "0"))) > 0
     threads = (
         local_cores() // (workers * jobs_at_once)
@@ -47,7 +49,7 @@ def run_on_ranks(
 
     def task(inputs: dict[str, Any], *_: Any) -> Any:
         inbox = inputs["log_streaming_client"]
-        return _run_rank(work, (inbox.address, inbox.port), use_gpu, max(threads, 1), timeout_seconds)
+        return _run_rank(work, (inbox.address, inbox.port), use_gpu, max(threads, 1), train)
 
     # Given rows, the tasks read them, and Spark keeps their Python workers, PyTorch loaded, for the next stage.
     tasks = None if use_gpu else spark.range(workers, numPartitions=workers)
@@ -67,9 +69,7 @@ def run_on_ranks(
         del _launching.inbox
 
 
-def _run_rank(
-    work: Callable[..., Any], driver: tuple[str, int], use_gpu: bool, threads: int, timeout_seconds: int
-) -> Any:
+def _run_rank(work: Callable[..., Any], driver: tuple[str, int], use_gpu: bool, threads: int, train: Train) -> Any:
     rank = int(os.environ["RANK"])
     with socket.create_connection(driver, CONNECT_TIMEOUT_SECONDS) as connection, ExitStack() as stack:
 
@@ -84,7 +84,9 @@ def _run_rank(
             # Spark reuses this process for later tasks.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-            ranks = stack.enter_context(join_ranks(use_gpu, timeout_seconds))
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision(PRECISIONS[train.precision])
+            ranks = stack.enter_context(join_ranks(use_gpu, train.timeout_seconds))
             return work(ranks, send if rank == 0 else lambda _: None)
         except Exception:
             send({"rank": rank, "traceback": traceback.format_exc()})

@@ -73,6 +73,7 @@ class Trainer:
         began = time.monotonic()
         if not plan.run.checkpoint.exists():
             self._initialise()
+        torch.manual_seed(recipe.seed + 1)  # And so do the samplers' own towers, whatever item2vec has drawn.
         setup = Setup(recipe, self.catalogue, plan.dataset.user_rows, plan.windows, ranks, self.model, new_towers)
         self.objective = Objective(setup).to(ranks.device)
         self.optimiser = Optimiser(self.objective, recipe.train, ranks)
@@ -135,9 +136,9 @@ class Trainer:
         """Start from the champion, from item2vec or from nothing."""
         plan, table, use = self.plan, self.model.items.ids.weight.data, self.recipe.item2vec.use
         if plan.warm_start:
-            load_grown(self.model, read_weights(plan.warm_start))
-            if use != "off" and self.ranks.rank == 0 and (plan.warm_start / ITEM2VEC).exists():
-                copy(plan.warm_start / ITEM2VEC, plan.run.model / ITEM2VEC)
+            load_grown(self.model, read_weights(plan.warm_start.model))
+            if use != "off" and self.ranks.rank == 0 and (plan.warm_start.model / ITEM2VEC).exists():
+                copy(plan.warm_start.model / ITEM2VEC, plan.run.model / ITEM2VEC)
         elif use != "off":
             vectors = fit_item2vec(plan, self.catalogue, self.ranks, lambda loss: self.report({"item2vec": loss}))
             if self.ranks.rank == 0:
@@ -156,9 +157,7 @@ class Trainer:
         with closing(stream_batches(table, rows, ranks.rank, ranks.size, seed)) as stream:
             for step in range(phase.steps_per_epoch):
                 asked = time.monotonic()
-                columns = {
-                    name: torch.from_numpy(column).to(ranks.device).long() for name, column in next(stream).items()
-                }
+                columns = {name: ranks.load(column) for name, column in next(stream).items()}
                 progress.waiting_seconds += time.monotonic() - asked
                 batch = Batch(columns, length, progress.steps)
                 loss = self.distributed(batch)

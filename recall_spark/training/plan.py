@@ -35,7 +35,7 @@ class Plan:
     data: DatasetFolder
     windows: WindowsFolder
     run: RunFolder
-    warm_start: UPath | None
+    warm_start: RunFolder | None
     arrivals: UPath | None = None
 
     @classmethod
@@ -45,7 +45,7 @@ class Plan:
         data: DatasetFolder,
         windows: WindowsFolder,
         run: RunFolder,
-        warm_start: UPath | None = None,
+        warm_start: RunFolder | None = None,
         folds: bool = True,
         arrivals: UPath | None = None,
     ) -> "Plan":

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -21,6 +22,11 @@ class Ranks:
     rank: int = 0
     size: int = 1
     device: torch.device = CPU
+
+    def load(self, numbers: np.ndarray) -> Tensor:
+        """From pinned memory, the copy to a GPU queues behind the previous step and keeps nobody waiting."""
+        tensor = torch.from_numpy(numbers)
+        return (tensor if self.device == CPU else tensor.pin_memory().to(self.device, non_blocking=True)).long()
 
     def gather(self, tensor: Tensor) -> Tensor:
         """Every rank's tensor of one shape, joined along the first dimension."""

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 from recall_spark import pipeline
+from recall_spark.config.loading import override
 from recall_spark.datasets.generated import Shop
 from recall_spark.errors import RecallError
+from recall_spark.nightly.rollback import roll_back
 from recall_spark.retrieval.towers import read_weights
 from recall_spark.storage import locate
 from tests.support import settings_for
@@ -14,7 +16,7 @@ from tests.support import settings_for
 SHOP = Shop(users=700, items=400)
 # Both stand on the shelf of items 50 to 99.
 CLICKED, UNCLICKED = 50, 53
-NIGHT, NOON, NEXT_NIGHT = (pd.Timestamp(f"2024-02-{day}").timestamp() for day in (15, 20, 28))
+NIGHT, MIDNIGHT, MORNING = (pd.Timestamp(f"2024-02-{day}").timestamp() for day in (15, 19, 20))
 
 
 def test_new_items_are_published_without_training_and_their_events_are_not_lost(spark, tmp_path):
@@ -31,7 +33,7 @@ def test_new_items_are_published_without_training_and_their_events_are_not_lost(
     with pytest.raises(RecallError, match="no published model"):
         pipeline.warm(settings)
     trained = pipeline.run(settings)
-    write(NOON, items)
+    write(MORNING, items)
     warmed = pipeline.warm(settings)
     assert (warmed.promoted, warmed.model_version) == (True, 2)
     assert pipeline.warm(settings).repeated
@@ -43,7 +45,10 @@ def test_new_items_are_published_without_training_and_their_events_are_not_lost(
     assert {CLICKED, UNCLICKED} <= near - far
     assert CLICKED in set(pd.read_parquet(tmp_path / "out/recommendations").item_id)
 
-    write(NEXT_NIGHT, items)
-    night = pipeline.prepare(settings)
-    assert night.warm_start
+    # The night's input ends before the clicks that were warmed with, and that makes it no backfill.
+    write(MIDNIGHT, items)
+    night = pipeline.run(override(settings, "retention.runs=1", "gate.enabled=false"))
+    assert (night.promoted, night.warm_start) == (True, True)
     assert pd.read_parquet(night.tables["users"]).unseen_start.sum() == (clicks.timestamp < NIGHT).sum()
+    assert roll_back(settings).model_version == 2
+    assert pipeline.warm(settings).model_version == 4

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 import pytest
-import safetensors.torch
 import torch
 
 from recall_spark.config.loading import load_settings
@@ -14,18 +13,19 @@ from recall_spark.prepare.windows import ensure_windows
 from recall_spark.retrieval.retriever import Retriever
 from recall_spark.retrieval.towers import Queries, read_weights
 from recall_spark.tables.catalogue import Catalogue, read_folder, read_table
-from recall_spark.tables.layout import ITEM2VEC, WARMER, RunFolder
-from recall_spark.training.cold_items import restore_warmer
+from recall_spark.tables.layout import ITEM2VEC, RunFolder
+from recall_spark.training.cold_items import read_warmer
 from recall_spark.training.loop import fit
 from recall_spark.training.plan import Plan
 from recall_spark.training.ranks import Ranks
-from recall_spark.training.warming import Arrivals, warm_rows
+from recall_spark.training.warming import Arrivals, fit_warmer, warm_rows
 from tests.support import prepare_dataset, ragged, recipe_for, users_by_number
 
 SETTINGS = (
     "train.epochs=4",
     "model.dimension=32",
     "negatives.pool=128",
+    "model.item_layers=[32]",
     "item2vec.use=initialise",
     "item2vec.epochs=2",
 )
@@ -50,7 +50,7 @@ def trained(spark, tmp_path_factory):
 
 def warmer_of(plan):
     model = Retriever(plan.run.measured).model
-    return model, restore_warmer(model, safetensors.torch.load_file(plan.run.measured / WARMER))
+    return model, read_warmer(model, plan.run.measured)
 
 
 def test_the_table_holds_each_items_first_clicks_in_phases_with_only_what_came_before(trained):
@@ -94,11 +94,12 @@ def test_each_loss_changes_only_its_own_parameters(trained):
     assert (cold != warmer.start).any(1).all()
     assert all(part.grad is None for part in (*warmer.parameters(), *model.parameters()))
 
-    cold.requires_grad_()
-    vectors = model.item_vectors(warmer(cold, evidence) + evidence.features)
-    warmer.loss(vectors, evidence.users, warmer.rarity).sum().backward()
-    assert all(part.grad.any() for part in warmer.parameters())
-    assert all(part.grad is None for part in (cold, *model.parameters()))
+    counts, crowd = Catalogue.read(plan.data.root).column("count"), Queries.from_users(read_folder(plan.data.users))
+    fitted = fit_warmer(model, arrivals, counts, crowd, 0.1)
+    assert all(network[-1].weight.any() for network in (fitted.scale, fitted.shift))
+    assert all(part.grad is None for part in model.parameters())
+    fitted(cold.requires_grad_(), evidence).sum().backward()
+    assert cold.grad is None
 
 
 def test_items_are_warmed_where_validation_gains(trained):
