@@ -63,7 +63,8 @@ class Arrivals:
         is_listed = np.isin(items, self.items)
         rows = np.searchsorted(self.items, items[is_listed])
         sums, events = self.sums.new_zeros(len(items), model.dimension), self.events.new_zeros(len(items))
-        sums[is_listed], events[is_listed] = self.sums[:, phases][rows], self.events[:, phases][rows]
+        places = torch.from_numpy(is_listed)
+        sums[places], events[places] = self.sums[:, phases][rows], self.events[:, phases][rows]
         device = model.items.codes.device
         with torch.no_grad():
             features = model.items.described(torch.tensor(items, device=device))
