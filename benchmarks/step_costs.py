@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.tables import prepare_tables
 from recall_spark.config.loading import load_settings
-from recall_spark.config.methods import METHODS
+from recall_spark.config.methods import METHODS, SEQUENCE_ENCODERS
 from recall_spark.datasets.generated import Shop, write_demo
 from recall_spark.prepare.recipe import derive_recipe
 from recall_spark.tables.layout import RunFolder
@@ -49,6 +49,8 @@ def main():
             uniform[recipe] = uniform.get(recipe) or milliseconds("uniform", *recipe)
             own = uniform[recipe] if name == "uniform" else milliseconds(name, *recipe)
             print(f"| {name} | {recipe[0]} | {own:.1f} | {own / uniform[recipe]:.2f} |", flush=True)
+        for encoder in SEQUENCE_ENCODERS:
+            print(f"| uniform, {encoder} | softmax | {milliseconds('uniform', 'softmax', encoder):.1f} | |", flush=True)
 
 
 if __name__ == "__main__":

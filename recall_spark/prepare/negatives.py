@@ -21,10 +21,13 @@ from recall_spark.tables.ragged import Ragged
 from recall_spark.tables.vocabulary import FIRST_ID, PADDING, UNKNOWN, Vocabulary
 
 if TYPE_CHECKING:
+    from recall_spark.retrieval.annoy_index import AnnoySearch
+    from recall_spark.retrieval.exact import ExactSearch
     from recall_spark.retrieval.retriever import Retriever
 
 # Each step takes one of these, so a target meets different ones from epoch to epoch.
 STORED_PER_TARGET = 4
+MINING_TREES = 8
 Drawer = Callable[[Windows], np.ndarray]
 Pools = Callable[[Windows, np.ndarray, np.ndarray], Ragged]
 """Each target's list to draw from, given the targets' windows and their slots within them."""
@@ -114,6 +117,8 @@ class MinedPools:
     model: UPath
     items: Vocabulary
     ranks: tuple[int, int]
+    exact_up_to: int = 200_000
+    """With more items, an index is faster, and a span of ranks need not be exact."""
 
     def __call__(self, windows: Windows, rows: np.ndarray, slots: np.ndarray) -> Ragged:
         from recall_spark.retrieval.towers import Queries
@@ -124,9 +129,20 @@ class MinedPools:
         translated = Ragged(to_miner[histories.values], histories.starts, histories.ends)
         profiles = miner.card.architecture.user_features.unknown(len(windows))
         queries = Queries(translated.keeping(translated.values >= FIRST_ID), np.full(len(windows), UNKNOWN), profiles)
-        ranking = miner.exact.search(miner.user_vectors(queries), self.ranks[1], None)
+        ranking = self._search.search(miner.user_vectors(queries), self.ranks[1], None)
         span = from_miner[ranking.items[:, self.ranks[0] - 1 :]]
         return Ragged.from_lengths(span[span >= FIRST_ID], (span >= FIRST_ID).sum(1))[rows]
+
+    @cached_property
+    def _search(self) -> "ExactSearch | AnnoySearch":
+        from recall_spark.retrieval.annoy_index import AnnoySearch
+
+        miner = self._opened[0]
+        if len(miner.catalogue) <= self.exact_up_to:
+            return miner.exact
+        search = AnnoySearch.build(miner.item_vectors, miner.eligible, MINING_TREES, seed=0)
+        search.search_k = MINING_TREES * self.ranks[1]
+        return search
 
     @cached_property
     def _opened(self) -> tuple["Retriever", np.ndarray, np.ndarray]:

@@ -61,13 +61,14 @@ class Fresh:
 class Popularity(Sampler):
     distribution: str | None = None
     """The method's own name, unless a subclass says otherwise."""
+    always_shares = False
 
     def begin_epoch(self, segment: Segment, epoch: int) -> None:
         self.source = (Fresh if self.settings.fresh else Stored)(self.distribution or self.name, self.setup, segment)
 
     def propose(self, batch: Batch) -> Candidates:
         assert self.settings.pool
-        count = self.settings.per_target
+        count = None if self.always_shares else self.settings.per_target
         items = self.source.own(batch, count) if count else self.source.pool(batch, self.settings.pool)
         return Candidates(items, log_expected(self.source.q[items] * items.shape[-1]))
 
@@ -75,12 +76,7 @@ class Popularity(Sampler):
 class UniformPool(Popularity):
     """The base of samplers that choose from a shared pool of uniform candidates."""
 
-    distribution = "uniform"
-
-    def propose(self, batch: Batch) -> Candidates:
-        assert self.settings.pool
-        items = self.source.pool(batch, self.settings.pool)
-        return Candidates(items, log_expected(self.source.q[items] * len(items)))
+    distribution, always_shares = "uniform", True
 
 
 def table_shares(table: str, setup: Setup, segment: Segment) -> Tensor:

@@ -10,7 +10,7 @@ from recall_spark.config.loading import load_settings
 from recall_spark.nightly.mining import find_miner
 from recall_spark.prepare.cutting import Cutter
 from recall_spark.prepare.flat import flat_folder, write_flat
-from recall_spark.prepare.negatives import STORED_PER_TARGET, exposed_pools
+from recall_spark.prepare.negatives import STORED_PER_TARGET, MinedPools, exposed_pools
 from recall_spark.prepare.recipe import derive_recipe
 from recall_spark.prepare.windows import ensure_windows
 from recall_spark.retrieval.retriever import Retriever
@@ -149,6 +149,15 @@ def test_mined_negatives_are_the_miners_ranks_by_brute_force(spark, shop, shop_d
         for item in row["negatives_mined"]
     }
     assert ranks == set(range(201, 211))
+
+    users = read_folder(shop_data.users).combine_chunks().to_batches()[0][:20]
+    ends = users["validation_start"].to_numpy()
+    (windows,) = Cutter(1, 16, 0).cut(users, np.zeros_like(ends), ends)
+    exact, indexed = (
+        MinedPools(miner, retriever.catalogue.vocabulary, (101, 200), most)(windows, np.arange(len(windows)), None)
+        for most in (10**6, 0)
+    )
+    assert np.mean([np.isin(indexed.at(row), exact.at(row)).mean() for row in range(len(windows))]) > 0.7
 
 
 def test_flat_layouts_hold_the_same_examples(spark, shop, shop_data):
