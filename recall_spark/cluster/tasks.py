@@ -17,6 +17,7 @@ from recall_spark.tables.layout import USERS_SCHEMA, DatasetFolder
 
 Result = TypeVar("Result")
 EVENTS_PER_PARTITION = 2_000_000
+LARGE_BATCH_BYTES = 32 << 20
 
 
 def spark_uri(path: UPath) -> str:
@@ -82,12 +83,26 @@ def in_chunks(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
             yield batch.slice(start, rows)
 
 
-def in_whole_groups(batches: Iterator[pa.RecordBatch], key: str, rows: int) -> Iterator[pa.RecordBatch]:
-    """Batches that are sorted by a key, joined up to about so many rows, and never cut within a key."""
+def in_large_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    held, size = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        if (size := size + batch.nbytes) >= LARGE_BATCH_BYTES:
+            yield pa.concat_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_batches(held)
+
+
+def in_whole_groups(
+    batches: Iterator[pa.RecordBatch], key: str, size: int = LARGE_BATCH_BYTES
+) -> Iterator[pa.RecordBatch]:
+    """Batches that are sorted by a key, joined up to about so many bytes, and never cut within a key."""
     held: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
         keys = batch[key].to_numpy()
-        if held and sum(map(len, held)) >= rows and keys[-1] != (last := held[-1][key][-1].as_py()):
+        is_full = sum(each.nbytes for each in held) >= size
+        if is_full and keys[-1] != (last := held[-1][key][-1].as_py()):
             cut = keys.searchsorted(last, side="right")
             yield pa.concat_batches([*held, batch[:cut]])
             held, batch = [], batch[cut:]

@@ -69,7 +69,7 @@ class Train(Section):
     learning_rate: PositiveFloat = 4e-3
     embedding_learning_rate: PositiveFloat | None = None
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    precision: Literal["fp32", "tf32", "bf16"] = "tf32"
+    precision: Literal["fp32", "tf32", "bf16"] = "bf16"
     warm_start: bool = True
     timeout_seconds: PositiveInt = 900
     max_table_gb: PositiveFloat = 5.12

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from recall_spark.config.sources import Items
 from recall_spark.errors import InputError
@@ -21,15 +19,6 @@ from recall_spark.tables.ragged import to_lists
 from recall_spark.tables.vocabulary import FIRST_ID, UNKNOWN, Vocabulary
 
 log = logging.getLogger(__name__)
-
-
-def count_items(histories: DataFrame) -> DataFrame:
-    events = histories.select("validation_start", "test_start", F.posexplode("items").alias("position", "item_id"))
-    return events.groupBy("item_id").agg(
-        F.count_if(F.col("position") < F.col("validation_start")).alias(COUNTS["train"]),
-        F.count_if(F.col("position") < F.col("test_start")).alias(COUNTS["validation"]),
-        F.count("*").alias(COUNTS["test"]),
-    )
 
 
 def build_catalogue(

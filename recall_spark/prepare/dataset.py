@@ -4,17 +4,19 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from recall_spark.cluster.tasks import read_users, sample_users, write_parquet
+from recall_spark.cluster.tasks import partitions_for, read_users, sample_users, write_parquet
 from recall_spark.config.settings import Settings, Split
 from recall_spark.errors import InputError
-from recall_spark.prepare.catalogue import build_catalogue, count_items
+from recall_spark.prepare.catalogue import build_catalogue
+from recall_spark.prepare.counts import count_clicks
 from recall_spark.prepare.features import fit_features, ids_do_not_match
 from recall_spark.prepare.impressions import count_impressions, line_up
-from recall_spark.prepare.split import choose_cutoffs, count_times, events_before, mark_split
-from recall_spark.prepare.users import count_by_bucket, encode_users, join_earlier, measure_agreement
+from recall_spark.prepare.split import Splitter, choose_cutoffs, sample_times
+from recall_spark.prepare.users import UserWriter, count_by_bucket, join_earlier, write_users
 from recall_spark.reading.features import FeatureTable
 from recall_spark.reading.histories import BUCKETS
 from recall_spark.reading.inputs import Inputs
@@ -40,15 +42,15 @@ def write_dataset(
     spark: SparkSession, inputs: Inputs, settings: Settings, earlier: Earlier | None, folder: DatasetFolder
 ) -> Dataset:
     split, before = settings.split, earlier.dataset if earlier else None
-    _check_catalogue_fits(inputs, settings.most_items)
+    _check_catalogue_fits(inputs.items.rows if inputs.items else 0, settings.most_items)
     rival = _rival(inputs, split, before)
-    histories = inputs.events.histories.where(F.size("items") > 0)
+    histories = inputs.events.histories
     cutoffs = _cutoffs(histories, inputs, split, before, rival) if split.method == "time" else None
-    histories = _mark_unseen(mark_split(histories, cutoffs), before, rival)
+    splitter = Splitter(cutoffs, rival, before.log.last_time if before else -math.inf)
     everybody = join_earlier(histories, read_users(spark, earlier.folder) if earlier else None)
 
     _check_ids_match(inputs, histories)
-    buckets = count_by_bucket(everybody).toArrow()
+    buckets = count_by_bucket(everybody, splitter).toArrow()
     users = {segment: int(buckets[segment].to_numpy().sum()) for segment in SEGMENTS}
     if not users["train"] or not users["test"]:
         raise _too_small(inputs, split)
@@ -60,9 +62,9 @@ def write_dataset(
     if inputs.items and listing:
         known = before.item_features if before else FeatureSpace()
         item_features = fit_features("items", listing["features"].combine_chunks(), inputs.items.source, known)
-    counts = [count_items(histories).toArrow()]
+    counts = [_collect_clicks(count_clicks(histories, splitter), inputs, settings.most_items)]
     if inputs.impressions:
-        counts.append(count_impressions(inputs.impressions.histories, histories, cutoffs).toArrow())
+        counts.append(count_impressions(inputs.impressions.histories, histories, splitter).toArrow())
     earlier_items = Catalogue.read(earlier.folder.root) if earlier else None
     catalogue = build_catalogue(counts, listing, item_features, earlier_items, inputs)
     catalogue.write(folder.root)
@@ -71,14 +73,11 @@ def write_dataset(
 
     user_features = _fit_profiles(inputs.users, before.user_features if before else FeatureSpace())
     profiles = inputs.users.frame if inputs.users and user_features.fields else None
-    write_parquet(encode_users(everybody, profiles, user_features, catalogue.vocabulary, firsts), folder.users)
+    writer = UserWriter(splitter, catalogue.vocabulary, user_features, firsts, folder.users)
+    agreement = write_users(everybody, profiles, partitions_for(spark, inputs.log.events), writer)
     validating = read_users(spark, folder).where("test_start > greatest(validation_start, 1)")
     write_parquet(sample_users(validating, users["validation"], VALIDATION_USERS), folder.validation_users)
 
-    agreement = None
-    if earlier_items:
-        numbers = spark.createDataFrame(earlier_items.table.select(["item_id", "item"]))
-        agreement = measure_agreement(everybody, numbers).collect()[0].agreement
     totals = np.diff([0, *(catalogue.column(COUNTS[segment]).sum() for segment in SEGMENTS)])
     return Dataset(
         log=inputs.log,
@@ -97,15 +96,17 @@ def write_dataset(
     ).write(folder.root)
 
 
-def _check_catalogue_fits(inputs: Inputs, most: int) -> None:
-    """Before the driver collects the items. An estimate is enough, and needs no shuffle."""
-    items = inputs.items.rows if inputs.items else 0
-    if items <= most < inputs.log.events:
-        clicked = inputs.events.histories.select(F.explode("items").alias("item"))
-        items = clicked.agg(F.approx_count_distinct("item", 0.02)).collect()[0][0]
+def _collect_clicks(counts: DataFrame, inputs: Inputs, most: int) -> pa.Table:
+    """No more than the limit ever reaches the driver."""
+    clicked = (counts.limit(most + 1) if inputs.log.events > most else counts).toArrow()
+    _check_catalogue_fits(len(clicked), most)
+    return clicked
+
+
+def _check_catalogue_fits(items: int, most: int) -> None:
     if items > most:
         raise InputError(
-            f"about {items:,} items are more than the {most:,} whose table fits in train.max_table_gb. Keep fewer "
+            f"there are more than the {most:,} items whose table fits in train.max_table_gb. Keep fewer "
             "items, lower model.dimension, or raise the limit: each rank needs eight times that much memory"
         )
 
@@ -136,17 +137,10 @@ def _cutoffs(
 ) -> Cutoffs:
     if rival == "measured" and before and before.cutoffs:
         return before.cutoffs
-    counted = count_times(histories, inputs.log.events).toArrow().sort_by("time")
-    if not len(counted):
+    times = np.sort(sample_times(histories, inputs.log.events).toArrow()["time"].to_numpy())
+    if not len(times):
         raise _too_small(inputs, split)
-    times = np.repeat(counted["time"].to_numpy(), counted["count"].to_numpy())
     return choose_cutoffs(times, split, before.log.last_time if before else None)
-
-
-def _mark_unseen(histories: DataFrame, before: Dataset | None, rival: Rival | None) -> DataFrame:
-    old_events = events_before(math.nextafter(before.log.last_time, math.inf)) if before else F.lit(0)
-    unseen_start = {"model": F.col("old_events"), "measured": F.col("test_start"), None: F.size("items")}[rival]
-    return histories.withColumn("old_events", old_events).withColumn("unseen_start", unseen_start)
 
 
 def _fit_profiles(table: FeatureTable | None, known: FeatureSpace) -> FeatureSpace:

@@ -7,41 +7,70 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
-from recall_spark.cluster.tasks import in_whole_groups
+from recall_spark.cluster.packing import pack_numbers, pack_texts, unpack_numbers, unpack_texts
+from recall_spark.cluster.tasks import in_large_batches, in_whole_groups
 
 BUCKETS = 4_096
-EVENTS_AT_ONCE = 100_000
-SCHEMA = "bucket int, user_id string, items array<string>, times array<double>, rejected bigint"
+ORDER = {"time": np.float64, "file": np.int64, "block": np.int64, "row": np.int64}
+ORDER_TYPE = np.dtype(list(ORDER.items()))
+PARCELS = pa.schema(
+    {"bucket": pa.int32(), "users": pa.binary(), "items": pa.binary(), "order": pa.binary(), "rejected": pa.int64()}
+)
+HISTORIES = pa.schema(
+    {
+        "bucket": pa.int32(),
+        "user_id": pa.string(),
+        "items": pa.binary(),
+        "times": pa.binary(),
+        "events": pa.int32(),
+        "first_time": pa.float64(),
+        "last_time": pa.float64(),
+        "rejected": pa.int64(),
+    }
+)
 
 
 def group_histories(events: DataFrame, partitions: int) -> DataFrame:
-    """One row a user, with `items` and `times` by time and then by place in the source.
+    """One row a user, with packed `items` and `times` by time and then by place in the source.
 
-    Rows with a problem are counted in `rejected`, in rows without items. Spark brings each bucket of users together,
-    and NumPy orders them, several times faster than `collect_list` and `sort_array` do.
+    Rows with a problem are counted in `rejected`, in rows without a user. Events travel in parcels, one for each
+    bucket of users, since Spark's shuffle and sort cost several times as much for a row as Arrow's do.
     """
+    files = _hashed_paths(events)
 
-    def group(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for rows in in_whole_groups(batches, "bucket", EVENTS_AT_ONCE):
-            yield from _histories(rows)
+    def send(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in in_large_batches(batches):
+            if rejected := rows["time"].null_count:
+                yield _only_rejected(rejected, PARCELS)
+            if rejected < len(rows):
+                yield _parcels(rows.filter(rows["time"].is_valid()) if rejected else rows, files)
+
+    def receive(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for parcels in in_whole_groups(batches, "bucket"):
+            if rejected := pc.sum(parcels["rejected"]).as_py():
+                yield _only_rejected(rejected, HISTORIES)
+            if parcels["users"].null_count < len(parcels):
+                yield _histories(parcels)
 
     time = F.when(F.col("problem").isNull(), F.col("time")).alias("time")
-    narrow = _number_files(events).select(bucket().alias("bucket"), "user_id", "item_id", time, "file", "block", "row")
-    return narrow.repartition(partitions, "bucket").sortWithinPartitions("bucket").mapInArrow(group, SCHEMA)
+    file = F.xxhash64("file").alias("file")
+    narrow = events.select(bucket().alias("bucket"), "user_id", "item_id", time, file, "block", "row")
+    parcels = narrow.mapInArrow(send, from_arrow_schema(PARCELS)).repartition(partitions, "bucket")
+    return parcels.sortWithinPartitions("bucket").mapInArrow(receive, from_arrow_schema(HISTORIES))
 
 
 def summarise(histories: DataFrame) -> DataFrame:
-    length = F.size("items")
     return histories.agg(
-        F.coalesce(F.sum(length), F.lit(0)).alias("events"),
-        F.count_if(length > 0).alias("users"),
-        F.min(F.try_element_at("times", F.lit(1))).alias("first_time"),
-        F.max(F.try_element_at("times", F.lit(-1))).alias("last_time"),
+        F.coalesce(F.sum("events"), F.lit(0)).alias("events"),
+        F.count("user_id").alias("users"),
+        F.min("first_time").alias("first_time"),
+        F.max("last_time").alias("last_time"),
         # Decimals add up alike in any order.
-        F.exp(F.avg(F.log(length).cast("decimal(10, 4)"))).alias("typical_history"),
+        F.exp(F.avg(F.log("events").cast("decimal(10, 4)"))).alias("typical_history"),
         F.coalesce(F.sum("rejected"), F.lit(0)).alias("rejected"),
-        digest(F.when(length > 0, F.xxhash64("user_id", "items", "times"))).alias("digest"),
+        digest(F.when(F.isnotnull("user_id"), F.xxhash64("user_id", "items", "times"))).alias("digest"),
     )
 
 
@@ -54,31 +83,51 @@ def digest(row_hash: Column) -> Column:
     return F.coalesce(F.sum(row_hash.cast("decimal(38, 0)")).cast("string"), F.lit(""))
 
 
-def _number_files(events: DataFrame) -> DataFrame:
-    """A path on every row would be most of the shuffle. Its place among the paths orders the rows alike."""
+def _hashed_paths(events: DataFrame) -> pa.Array:
+    """In the order of the paths. A path on every row, or a join with them, would double the cost of the scan."""
     paths = sorted(events.inputFiles())
     if len(paths) < 2:
-        return events.withColumn("file", F.xxhash64("file"))
-    places = events.sparkSession.createDataFrame(pa.table({"file": paths, "place": np.arange(len(paths))}))
-    return events.join(F.broadcast(places), "file", "left").withColumn("file", F.coalesce("place", F.xxhash64("file")))
+        return pa.array([], pa.int64())
+    table = events.sparkSession.createDataFrame(pa.table({"file": paths}))
+    return table.select(F.xxhash64("file")).toArrow()[0].combine_chunks()
 
 
-def _histories(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if rejected := rows["time"].null_count:
-        nothing = {"items": pa.array([[]], pa.list_(pa.string())), "times": pa.array([[]], pa.list_(pa.float64()))}
-        nobody = {"bucket": rows["bucket"][:1], "user_id": pa.nulls(1, pa.string())}
-        yield pa.record_batch({**nobody, **nothing, "rejected": [rejected]})
-        rows = rows.filter(rows["time"].is_valid())
-    users = rows["user_id"].dictionary_encode()
-    keys = ["user", "time", "file", "block", "row"]
-    order = pc.sort_indices(rows.append_column("user", users.indices), [(key, "ascending") for key in keys])
-    offsets = np.append(0, np.bincount(users.indices.to_numpy()).cumsum()).astype(np.int32)
-    yield pa.record_batch(
+def _parcels(events: pa.RecordBatch, files: pa.Array) -> pa.RecordBatch:
+    places = pc.coalesce(pc.index_in(events["file"], files), events["file"])
+    events = events.drop_columns("file").append_column("file", places).sort_by("bucket")
+    buckets = pc.value_counts(events["bucket"])
+    sizes = buckets.field("counts").to_numpy()
+    order = np.rec.fromarrays([events[name].to_numpy() for name in ORDER], ORDER_TYPE)
+    return pa.record_batch(
         {
-            "bucket": rows["bucket"].take(order.take(offsets[:-1])),
-            "user_id": users.dictionary,
-            "items": pa.ListArray.from_arrays(offsets, rows["item_id"].take(order)),
-            "times": pa.ListArray.from_arrays(offsets, rows["time"].take(order)),
-            "rejected": np.zeros(len(users.dictionary), np.int64),
+            "bucket": buckets.field("values"),
+            "users": pack_texts(events["user_id"], sizes),
+            "items": pack_texts(events["item_id"], sizes),
+            "order": pack_numbers(order, sizes),
+            "rejected": np.zeros(len(sizes), np.int64),
         }
     )
+
+
+def _histories(parcels: pa.RecordBatch) -> pa.RecordBatch:
+    users, order = unpack_texts(parcels["users"]).dictionary_encode(), unpack_numbers(parcels["order"], ORDER_TYPE)
+    keys = pa.record_batch({"user": users.indices, **{name: order.values[name] for name in ORDER}})
+    ordered = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    lengths, times = np.bincount(users.indices.to_numpy()), order.values["time"][ordered]
+    firsts = np.cumsum(lengths) - lengths
+    return pa.record_batch(
+        {
+            "bucket": parcels["bucket"].to_numpy().repeat(order.lengths)[ordered[firsts]],
+            "user_id": users.dictionary,
+            "items": pack_texts(unpack_texts(parcels["items"]).take(ordered), lengths),
+            "times": pack_numbers(times, lengths),
+            "events": lengths.astype(np.int32),
+            "first_time": times[firsts],
+            "last_time": times[firsts + lengths - 1],
+            "rejected": np.zeros(len(lengths), np.int64),
+        }
+    )
+
+
+def _only_rejected(count: int, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([{"bucket": 0, "rejected": count}], schema)

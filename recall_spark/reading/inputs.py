@@ -43,10 +43,14 @@ Origin = Files | DataFrame | None
 
 @dataclass(frozen=True)
 class Log:
-    histories: DataFrame
+    grouped: DataFrame
     summary: LogSummary
     excluded: Sequence[str] = ()
     """Items that train like any other, and are never recommended."""
+
+    @property
+    def histories(self) -> DataFrame:
+        return self.grouped.where(F.isnotnull("user_id"))
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Inputs:
 
     def release(self) -> None:
         """Give the cached rows' memory back."""
-        logs = (each.histories for each in (self.events, self.impressions) if each)
+        logs = (each.grouped for each in (self.events, self.impressions) if each)
         for frame in (*logs, *(table.frame for table in (self.users, self.items) if table)):
             frame.unpersist()
 

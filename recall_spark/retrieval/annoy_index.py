@@ -53,13 +53,10 @@ class AnnoySearch:
     def search(self, queries: np.ndarray, k: int, excluded: Ragged | None) -> Ranking:
         if queries.ndim == 3:
             return merge([self.search(interest, k, excluded) for interest in queries.swapaxes(0, 1)])
-        ranking, is_excluded = Ranking.empty(len(queries), k), np.zeros(self._items[-1] + 1, bool)
+        ranking = Ranking.empty(len(queries), k)
         for row, query in enumerate(queries):
-            seen = np.empty(0, int) if excluded is None else excluded.at(row)
-            seen = seen[seen < len(is_excluded)]
-            is_excluded[seen] = True
-            items, distances = self._nearest(query.tolist(), k + len(seen), k, is_excluded)
-            is_excluded[seen] = False
+            seen = set() if excluded is None else set(excluded.at(row).tolist())
+            items, distances = self._nearest(query.tolist(), k, seen)
             ranking.items[row, : len(items)] = items
             ranking.scores[row, : len(items)] = 1 - distances**2 / 2
         return ranking
@@ -83,14 +80,12 @@ class AnnoySearch:
             )
         return IndexCard(trees=settings.trees, search_k=self.search_k, recall=recall)
 
-    def _nearest(
-        self, query: list[float], depth: int, k: int, is_excluded: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        search_k, depth = self.search_k, min(depth, len(self._items))
+    def _nearest(self, query: list[float], k: int, seen: set[int]) -> tuple[np.ndarray, np.ndarray]:
+        search_k, depth = self.search_k, min(k + len(seen), len(self._items))
         while True:
             numbers, distances = self._index.get_nns_by_vector(query, depth, search_k, include_distances=True)
             items = self._items[numbers]
-            allowed = np.flatnonzero(~is_excluded[items])[:k]
+            allowed = [place for place, item in enumerate(items.tolist()) if item not in seen][:k]
             # The leaves visited may hold too few unseen items to fill the list.
             if len(allowed) == k or len(items) == depth:
                 return items[allowed], np.array(distances, np.float32)[allowed]

@@ -23,6 +23,7 @@ from recall_spark.errors import TrainingError
 Message = dict[str, Any]
 CONNECT_TIMEOUT_SECONDS = 30
 # Only the products round, and only on hardware that has the format: autocast's copies cost more than they saved.
+# On a CPU with AVX-512, "medium" also swaps MKL for oneDNN, which multiplies twice as fast on AMD's.
 PRECISIONS = {"fp32": "highest", "tf32": "high", "bf16": "medium"}
 LOST_PEER = re.compile(r"gloo.*Connection (closed|reset) by peer")
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from recall_spark.cluster.packing import unpack_numbers, unpack_texts
 from recall_spark.cluster.session import spark_session
 from recall_spark.errors import InputError, RecallError
 from recall_spark.reading.events import select_events
@@ -45,9 +46,13 @@ def formatted(pattern):
 
 def histories(spark, tmp_path, path, *overrides):
     inputs = read(spark, settings_for(tmp_path, path, *overrides))
-    found = {row.user_id: (row["items"], row.times) for row in inputs.events.histories.collect() if row["items"]}
+    rows = inputs.events.histories.toArrow()
     inputs.release()
-    return found
+    cells = zip(rows["user_id"].to_pylist(), rows["items"], rows["times"], strict=True)
+    return {
+        user: (unpack_texts(pa.array([items])).to_pylist(), unpack_numbers(pa.array([times])).values.tolist())
+        for user, items, times in cells
+    }
 
 
 def events_by_file(spark, tmp_path, files, *overrides):
