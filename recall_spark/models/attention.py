@@ -50,9 +50,10 @@ class GatedBlock(nn.Module):
         normal = layer_norm(states, (width,))
         gates, queries = self.asking(normal[:, -outputs:]).chunk(2, 2)
         keys, values = self.offering(normal).chunk(2, 2)
-        logits = self._by_head(queries * (width / self.heads) ** -0.5) @ self._by_head(keys).mT
+        # This way round, the keys' gradient needs no transposing, and there are far more keys than queries.
+        logits = (self._by_head(keys) @ self._by_head(queries * (width / self.heads) ** -0.5).mT).mT
         bias = self.distance_bias.index_select(1, distances.flatten()).view(self.heads, outputs, -1)
-        weights = logits.add_(bias + future).add_(absent).softmax(3)
+        weights = (bias + future + absent).add_(logits).softmax(3)
         gathered = (weights @ self._by_head(values)).transpose(1, 2).flatten(2)
         gated = layer_norm(gathered, (width,)) * silu(gates)
         if self.training and self.dropout:

@@ -64,7 +64,7 @@ class UserWriter:
         for users in in_whole_groups(batches, "bucket"):
             times = unpack_numbers(users["times"])
             items = Ragged(self.items.encode(unpack_texts(users["items"])), times.starts, times.ends)
-            path = self.folder / f"part-{users['bucket'][0].as_py():05}.parquet"
+            path = self.folder / "part-{:05}-{:05}.parquet".format(*users["bucket"].to_numpy()[[0, -1]])
             write_table(self._table(users, items, times), path, use_dictionary=False)
 
             earlier, old_events = Ragged.from_arrow(users["earlier"]), self.splitter.old_events(times)
