@@ -34,7 +34,7 @@ from recall_spark.training.cold_items import read_warmer
 from recall_spark.training.loop import fit
 from recall_spark.training.objective import Objective
 from recall_spark.training.optimiser import Optimiser
-from recall_spark.training.plan import FOLD_RATE, Plan
+from recall_spark.training.plan import Plan
 from recall_spark.training.ranks import Ranks
 from recall_spark.training.warming import Arrivals, mean_row, warm_rows, with_rows
 
@@ -57,6 +57,7 @@ class Trial:
         def prepared(name, rows):
             rows.assign(r=0)[["u", "i", "r", "t"]].to_csv(scratch / f"{name}.csv", index=False, header=False)
             changes = [f"output={scratch / name}", f"events.path={scratch / name}.csv", "events.separator=,"]
+            changes.append("train.final_rate=0.3")  # A night's rate. Leave-last-out's would weaken the fine-tuning.
             paths = movielens_paths(data_folder, "ml-1m")
             settings = load_settings(str(ROOT / "conf/movielens-1m.toml"), [*paths, *changes, f"seed={seed}"])
             return settings, *prepare_tables(settings)
@@ -115,7 +116,7 @@ class Trial:
                     {name: torch.tensor(each)[part].long() for name, each in columns.items()}, 1, 99 * done + step
                 )
                 objective(batch).backward()
-                optimiser.step(FOLD_RATE)
+                optimiser.step(self.recipe.train.final_rate)
                 # As in the paper, only the new items' rows learn.
                 model.items.ids.weight.data[frozen] = self.model.items.ids.weight.data[frozen]
             if done in PASSES:

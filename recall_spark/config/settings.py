@@ -27,7 +27,12 @@ class Split(Section):
 
 class Windows(Section):
     length: Annotated[int, Field(ge=1, le=MAX_HISTORY)] | None = None
+    final_length: Annotated[int, Field(ge=1, le=MAX_HISTORY)] | None = None
     replay_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+
+    def length_in(self, segment: str) -> int:
+        assert self.length
+        return self.length if segment == "train" else self.final_length or self.length
 
 
 class Loss(Section):
@@ -65,6 +70,7 @@ class Train(Section):
     batch: PositiveInt | None = None
     epochs: PositiveInt | None = None
     final_epochs: PositiveInt = 2
+    final_rate: PositiveFloat | None = None
     patience: PositiveInt = 3
     learning_rate: PositiveFloat = 4e-3
     embedding_learning_rate: PositiveFloat | None = None

@@ -43,6 +43,7 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
         batch=settings.train.workers * math.ceil(rows / settings.train.workers),
         epochs=min(max(round(TARGETS_TO_CONVERGE / targets), 2 if targets < ONE_PASS_TARGETS else 1), 15),
         embedding_learning_rate=round(0.01 * (1 + scarcity), 3),
+        final_rate=_final_rate(dataset),
     )
     assert train.batch
 
@@ -60,6 +61,13 @@ def derive_recipe(settings: Settings, dataset: Dataset, inherited: Model | None 
             "loss": settings.loss.with_defaults(name=choose("losses", "loss.name", None), temperature=0.1),
         }
     )
+
+
+def _final_rate(dataset: Dataset) -> float:
+    """A fold also shakes what the long pass has settled. One more event of a long history is not worth much of that."""
+    if dataset.cutoffs:
+        return 0.3
+    return round(min(max(10 * dataset.events["test"] / dataset.log.events, 0.1), 0.3), 2)
 
 
 def _power_of_two(value: float, least: int, most: int) -> int:

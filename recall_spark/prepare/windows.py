@@ -76,8 +76,8 @@ def write_windows(users: DataFrame, parts: int, writer: WindowWriter) -> DataFra
 
 
 def _segments(recipe: Settings, dataset: Dataset, catalogue: Catalogue, is_warm: bool, miner: UPath | None) -> Segments:
-    length, history = recipe.windows.length, recipe.model.history
-    assert length and history
+    windows, history = recipe.windows, recipe.model.history
+    assert history
     # A warm night has no long pass: its first table holds all that the champion has not met.
     wanted = SEGMENTS[1:] if is_warm else [segment for segment in SEGMENTS if dataset.users[segment]]
     # The data's digest varies which old windows are replayed from one night to the next.
@@ -85,7 +85,7 @@ def _segments(recipe: Settings, dataset: Dataset, catalogue: Catalogue, is_warm:
     seeds = dict(zip(SEGMENTS, np.random.SeedSequence([recipe.seed, salt]).generate_state(3).tolist(), strict=True))
     return {
         segment: (
-            Cutter(length, history, seeds[segment], recipe.windows.replay_share),
+            Cutter(windows.length_in(segment), history, seeds[segment], windows.replay_share),
             build_drawers(recipe.negatives, catalogue, dataset.item_features, segment, miner),
         )
         for segment in wanted

@@ -147,9 +147,8 @@ class Trainer:
                 table.copy_(as_initial_rows(vectors))
 
     def run_epoch(self, phase: Phase, epoch: int) -> float:
-        ranks, progress, length = self.ranks, self.progress, self.recipe.windows.length
-        assert self.recipe.train.batch and length
-        rows, seed = self.recipe.train.batch // ranks.size, [self.recipe.seed, len(progress.curve)]
+        ranks, progress, length = self.ranks, self.progress, self.recipe.windows.length_in(phase.segment)
+        rows, seed = self.plan.batch(phase.segment) // ranks.size, [self.recipe.seed, len(progress.curve)]
         torch.manual_seed(np.random.SeedSequence([*seed, ranks.rank]).generate_state(1)[0])
         self.objective.begin_epoch(phase.segment, len(progress.curve))
         total, targets = torch.zeros((), device=ranks.device), 0

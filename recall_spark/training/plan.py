@@ -10,8 +10,6 @@ from recall_spark.tables.layout import DatasetFolder, RunFolder, WindowsFolder
 from recall_spark.tables.manifests import Architecture, Dataset, Segment, WindowTables
 
 WARM_UP_SHARE = 0.05
-# Folding later events in must not undo what the long pass has settled.
-FOLD_RATE = 0.3
 
 
 @dataclass(frozen=True)
@@ -19,12 +17,12 @@ class Phase:
     segment: Segment
     epochs: int
     steps_per_epoch: int
+    peak: float = 1
 
     def rate_scale(self, epoch: int, step: int) -> float:
         """A linear rise, then a linear fall to zero."""
         total, done = self.epochs * self.steps_per_epoch, epoch * self.steps_per_epoch + step
-        shape = min((done + 1) / (WARM_UP_SHARE * total), (total - done) / ((1 - WARM_UP_SHARE) * total), 1)
-        return shape * (1 if self.segment == "train" else FOLD_RATE)
+        return self.peak * min((done + 1) / (WARM_UP_SHARE * total), (total - done) / ((1 - WARM_UP_SHARE) * total), 1)
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,15 @@ class Plan:
             return {"train": self.run.measured}
         return {"validation": self.run.measured, "test": self.run.model}
 
+    def batch(self, segment: Segment) -> int:
+        """Windows a step. Shorter ones come in greater numbers."""
+        windows, batch = self.recipe.windows, self.recipe.train.batch
+        assert batch
+        return batch * max(windows.length_in("train") // windows.length_in(segment), 1)
+
     def phase(self, segment: Segment) -> Phase:
         train = self.recipe.train
-        assert train.batch and train.epochs
-        epochs = train.epochs if segment == "train" else train.final_epochs
-        steps = math.ceil(self.rows.get(segment, 0) / train.batch)
-        return Phase(segment, epochs if steps else 0, steps)
+        assert train.epochs and train.final_rate
+        epochs, peak = (train.epochs, 1.0) if segment == "train" else (train.final_epochs, train.final_rate)
+        steps = math.ceil(self.rows.get(segment, 0) / self.batch(segment))
+        return Phase(segment, epochs if steps else 0, steps, peak)

@@ -54,6 +54,17 @@ def plan_for(spark, shop, shop_data, tmp_path_factory):
     return build
 
 
+def test_folds_with_shorter_windows_train_on_fewer_old_targets(spark, shop, shop_data, tmp_path):
+    shorter = ("windows.length=8", "windows.final_length=2", "windows.replay_share=0")
+    recipe = recipe_for(shop, shop_data, *SMALL, *shorter, "negatives.method={in-batch = 1, same-group = 1}")
+    plan = Plan.of(recipe, shop_data, ensure_windows(spark, recipe, shop_data), RunFolder(locate(str(tmp_path))))
+    trainer, fold = Trainer(plan, Ranks(), id), plan.phase("test")
+    trainer.train(fold)
+    assert (plan.batch("test"), plan.rows["test"]) == (4 * 64, plan.dataset.users["test"])
+    assert 1.5 < trainer.progress.targets / (fold.steps_per_epoch * plan.batch("test")) <= 2
+    assert 0 < fold.rate_scale(0, 0) <= recipe.train.final_rate < 1
+
+
 def first_batch(plan, rows=64):
     with closing(stream_batches(plan.windows.segment("train"), rows, 0, 1, [0])) as stream:
         return Batch(
