@@ -30,6 +30,7 @@ LONG_JOB_JAVA = (
 SQL_SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.caseSensitive": "false",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.legacy.javaCharsets": "true",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",

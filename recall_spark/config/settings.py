@@ -32,7 +32,7 @@ class Windows(Section):
 
     def length_in(self, segment: str) -> int:
         assert self.length
-        return self.length if segment == "train" else self.final_length or self.length
+        return self.length if segment == "train" else min(self.final_length or self.length, self.length)
 
 
 class Loss(Section):

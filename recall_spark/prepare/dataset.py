@@ -97,16 +97,20 @@ def write_dataset(
 
 
 def _collect_clicks(counts: DataFrame, inputs: Inputs, most: int) -> pa.Table:
-    """No more than the limit ever reaches the driver."""
-    clicked = (counts.limit(most + 1) if inputs.log.events > most else counts).toArrow()
-    _check_catalogue_fits(len(clicked), most)
-    return clicked
+    """A catalogue past the limit never reaches the driver."""
+    if inputs.log.events <= most:
+        return counts.toArrow()
+    try:
+        _check_catalogue_fits(counts.persist().count(), most)
+        return counts.toArrow()
+    finally:
+        counts.unpersist()
 
 
 def _check_catalogue_fits(items: int, most: int) -> None:
     if items > most:
         raise InputError(
-            f"there are more than the {most:,} items whose table fits in train.max_table_gb. Keep fewer "
+            f"{items:,} items are more than the {most:,} whose table fits in train.max_table_gb. Keep fewer "
             "items, lower model.dimension, or raise the limit: each rank needs eight times that much memory"
         )
 

@@ -57,7 +57,9 @@ def first_problem(problems: Sequence[tuple[Column, Problem]]) -> Column:
 
 def damage(ids: Column) -> list[tuple[Column, Problem]]:
     """Either kind would merge different ids into one."""
-    return [(ids.contains(UNDECODABLE), Problem.ENCODING), (is_rounded(ids), Problem.ROUNDED)]
+    # Spark decodes text files, but takes the bytes in Parquet and in tables as they are.
+    is_undecodable = ids.contains(UNDECODABLE) | ~F.is_valid_utf8(ids)
+    return [(is_undecodable, Problem.ENCODING), (is_rounded(ids), Problem.ROUNDED)]
 
 
 def report_rejected(section: str, source: Source, rows: DataFrame, accepted: int, folder: UPath) -> int:

@@ -10,6 +10,8 @@ from recall_spark.tables.layout import DatasetFolder, RunFolder, WindowsFolder
 from recall_spark.tables.manifests import Architecture, Dataset, Segment, WindowTables
 
 WARM_UP_SHARE = 0.05
+# Every window brings a whole history, however short it is.
+MOST_BATCH_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Plan:
         """Windows a step. Shorter ones come in greater numbers."""
         windows, batch = self.recipe.windows, self.recipe.train.batch
         assert batch
-        return batch * max(windows.length_in("train") // windows.length_in(segment), 1)
+        return batch * min(windows.length_in("train") // windows.length_in(segment), MOST_BATCH_GROWTH)
 
     def phase(self, segment: Segment) -> Phase:
         train = self.recipe.train

@@ -95,6 +95,6 @@ def test_two_different_rows_for_one_id_are_refused(spark, tmp_path):
 
 def test_a_catalogue_past_the_limit_is_refused_before_any_table_is_written(spark, tmp_path):
     log = write_csv(tmp_path / "log.csv", [(event % 9, event % 150, event) for event in range(400)])
-    with pytest.raises(InputError, match=r"more than the 100 items whose table fits in train\.max_table_gb"):
+    with pytest.raises(InputError, match=r"150 items are more than the 100 whose table fits in train\.max_table_gb"):
         prepare_dataset(spark, settings_for(tmp_path, log, "train.max_table_gb=2.57e-5"), tmp_path / "data")
     assert not (tmp_path / "data").exists()

@@ -154,6 +154,13 @@ def test_a_row_that_is_damaged_or_ambiguous_is_never_an_event(spark, tmp_path):
     assert found["log"] == list(problems.values())
 
 
+def test_parquet_text_that_is_not_utf8_is_rejected_and_shifts_no_other_id(spark, tmp_path):
+    items = pa.array([b"L'Ha\xff", b"b", b"c"]).view(pa.string())
+    pq.write_table(pa.table([["u", "u", "v"], items, [1, 2, 3]], NAMES), tmp_path / "log.parquet")
+    found = histories(spark, tmp_path, tmp_path / "log.parquet", "events.max_rejected_share=0.5")
+    assert found == {"u": (["b"], [2]), "v": (["c"], [3])}
+
+
 def test_a_large_file_is_split_until_a_late_line_break_shows(spark, tmp_path, monkeypatch):
     monkeypatch.setattr("recall_spark.reading.files.SMALL_BYTES", HEAD_BYTES)
     rows = [("u", "a", 1, "x" * HEAD_BYTES), ("v", "a", 1, '"one\nw,b,2,\nthree"')]
