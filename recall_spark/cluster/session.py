@@ -127,8 +127,6 @@ def _create(settings: Settings, chosen: Mapping[str, Any], input_bytes: int | No
     # Left alone, glibc hands each step's large tensors back to the system, and faults them in again.
     defaults["spark.executorEnv.MALLOC_TRIM_THRESHOLD_"] = 256 << 20
     defaults["spark.executorEnv.MALLOC_MMAP_THRESHOLD_"] = 30 << 20
-    # oneDNN compiles a product for each shape, and the steps' numbers of targets overflow its cache of 1,024.
-    defaults["spark.executorEnv.ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = 4_096
     if _is_local_master(chosen["spark.master"]):
         os.environ["PYSPARK_PYTHON"] = sys.executable
         os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)

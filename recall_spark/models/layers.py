@@ -11,6 +11,8 @@ from recall_spark.tables.features import FeatureSpace
 from recall_spark.tables.vocabulary import FIRST_ID, PADDING
 
 INITIAL_SCALE = 0.02
+# oneDNN compiles a product for each shape, which takes as long as running it, so steps should share few shapes.
+ROWS_ROUNDED = 32
 
 
 def embedding_table(rows: int, width: int) -> nn.Embedding:
@@ -91,7 +93,9 @@ class Tower(nn.Module):
             )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return unit(torch.addmm(self.head(self.mlp(inputs)), inputs, self.skip.weight.T))
+        padded = functional.pad(inputs, (0, 0, 0, -len(inputs) % ROWS_ROUNDED)) if self.training else inputs
+        outputs = torch.addmm(self.head(self.mlp(padded)), padded, self.skip.weight.T)
+        return unit(outputs[: len(inputs)] if self.training else outputs)
 
 
 def unit(vectors: Tensor) -> Tensor:
