@@ -23,9 +23,10 @@ DATASET_USERS = ("petastorm.reader", "petastorm.arrow_reader_worker", "petastorm
 
 @dataclass
 class _Piece:
+    """A whole file, where Petastorm expects a row group."""
+
     path: str
     open_file_func: Callable[[str], Any]
-    row_group: int | None = None
     partition_keys: tuple = ()
 
     def get_metadata(self) -> pq.FileMetaData:
@@ -34,7 +35,7 @@ class _Piece:
 
     def read(self, columns: Iterable[str], partitions: None) -> pa.Table:
         with self.open_file_func(self.path) as file:
-            return pq.ParquetFile(file).read_row_group(self.row_group, list(columns), use_threads=False)
+            return pq.ParquetFile(file).read(list(columns), use_threads=False)
 
 
 class _Dataset:
@@ -63,5 +64,7 @@ def bridged_petastorm() -> ModuleType:
         for name in stand_ins:
             del sys.modules[name]
     for name in DATASET_USERS:
-        vars(sys.modules[name])["pq"] = SimpleNamespace(ParquetDataset=_Dataset, ParquetDatasetPiece=_Piece)
+        vars(sys.modules[name])["pq"] = SimpleNamespace(ParquetDataset=_Dataset)
+    # Looking for row groups, every rank would open every file before each epoch.
+    petastorm.etl.dataset_metadata.load_row_groups = lambda dataset: dataset.pieces
     return petastorm

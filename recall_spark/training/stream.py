@@ -46,7 +46,7 @@ def _mixed(groups: Iterator[Rows], per_pass: int, random: np.random.Generator) -
     for start in itertools.cycle(range(0, per_pass, GROUPS_MIXED)):
         block = _join(list(itertools.islice(groups, min(GROUPS_MIXED, per_pass - start))))
         order = random.permutation(len(block["key"]))
-        yield {name: column[order] for name, column in block.items()}
+        yield {name: column.take(order, axis=0) for name, column in block.items()}
 
 
 def _batches(blocks: Iterator[Rows], rows: int) -> Iterator[Rows]:
