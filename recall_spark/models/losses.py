@@ -1,5 +1,6 @@
 """The losses. Each takes a target's cosine, its negatives' cosines and a mask, and gives a loss a target."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from recall_spark.sampling.scene import Contrast
 
 # Low enough to vanish under exp, and finite, so that a fully masked row gives zero and not NaN.
 MASKED = -1e9
+LOG2_E = math.log2(math.e)
 
 
 class RankingLoss(nn.Module):
@@ -45,26 +47,32 @@ class RankingLoss(nn.Module):
 
 
 class _SampledSoftmax(torch.autograd.Function):
-    """ln(e^p + sum e^(n - ln nq)) - p. Written out, it needs one matrix of logits where autograd makes six."""
+    """ln(e^p + sum e^(n - ln nq)) - p. Written out, it needs one matrix of logits where autograd makes six.
+
+    The logits are in base 2 and the mask is added: on a CPU, `exp` and `masked_fill` take several times as long.
+    """
 
     @staticmethod
     def forward(
         context: Any, positive: Tensor, negatives: Tensor, masked: Tensor, log_expected: Tensor | None, scale: float
     ) -> Tensor:
-        positive = positive * scale
-        logits = negatives * scale if log_expected is None else torch.add(-log_expected, negatives, alpha=scale)
-        largest = torch.maximum(logits.masked_fill_(masked, MASKED).amax(1), positive)
-        weights = logits.sub_(largest[:, None]).exp_()
+        positive = positive * (scale * LOG2_E)
+        logits = torch.empty_like(negatives).copy_(masked.view(torch.uint8)).mul_(MASKED)
+        logits.add_(negatives, alpha=scale * LOG2_E)
+        if log_expected is not None:
+            logits.sub_(log_expected, alpha=LOG2_E)
+        largest = torch.maximum(logits.amax(1), positive)
+        weights = logits.sub_(largest[:, None]).exp2_()
         negative_mass = weights.sum(1)
-        mass = negative_mass + (positive - largest).exp()
+        mass = negative_mass + (positive - largest).exp2()
         context.save_for_backward(weights, negative_mass, scale / mass)
-        return mass.log() + largest - positive
+        return (mass.log2() + largest - positive) / LOG2_E
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         weights, negative_mass, factor = context.saved_tensors
         factor = factor * gradient
-        return -negative_mass * factor, weights * factor[:, None], None, None, None
+        return -negative_mass * factor, weights.mul_(factor[:, None]), None, None, None
 
 
 def _softplus(logits: Tensor) -> Tensor:

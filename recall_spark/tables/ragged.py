@@ -53,10 +53,10 @@ class Ragged:
 
     def last(self, width: int) -> np.ndarray:
         """A matrix of each list's last `width` values, padded on the left."""
-        lengths = np.minimum(self.lengths, width)
-        matrix = np.full((len(self), width), PADDING, self.values.dtype)
-        latest = Ragged(self.values, self.ends - lengths, self.ends)
-        matrix[np.arange(width) >= width - lengths[:, None]] = latest.flatten()[1]
+        places = self.ends[:, None] + np.arange(-width, 0)
+        is_inside = places >= self.starts[:, None]
+        matrix = np.full(places.shape, PADDING, self.values.dtype)
+        matrix[is_inside] = self.values[places[is_inside]]
         return matrix
 
     def keeping(self, wanted: np.ndarray) -> "Ragged":
