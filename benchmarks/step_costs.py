@@ -1,6 +1,7 @@
 """Each method's processor time a step, on one thread, beside `uniform` with the same loss and encoder."""
 
 import time
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,6 +31,7 @@ def main():
         blend = ", ".join(f"{name} = 1" for name in METHODS if name not in ("irgan", "srns"))
         data, windows = prepare_tables(load_settings(config, [f"negatives.method={{{blend}}}", "train.epochs=1"]))
 
+        @cache  # A second training in one folder would resume the first, and take no step.
         def milliseconds(name, loss, encoder):
             chosen = [f"negatives.method={name}", f"loss.name={loss}", f"model.encoder={encoder}", "train.patience=99"]
             recipe = derive_recipe(load_settings(config, chosen), Dataset.read(data.root))
@@ -43,12 +45,10 @@ def main():
             return 1e3 * torch.tensor(stamps[-3 * STEPS :], dtype=torch.float64).diff().median().item()
 
         print("| Method | Loss | ms a step | Times uniform |\n|---|---|---|---|")
-        uniform = {}
         for name, method in METHODS.items():
             recipe = method.losses[0], method.encoders[0]
-            uniform[recipe] = uniform.get(recipe) or milliseconds("uniform", *recipe)
-            own = uniform[recipe] if name == "uniform" else milliseconds(name, *recipe)
-            print(f"| {name} | {recipe[0]} | {own:.1f} | {own / uniform[recipe]:.2f} |", flush=True)
+            uniform, own = milliseconds("uniform", *recipe), milliseconds(name, *recipe)
+            print(f"| {name} | {recipe[0]} | {own:.1f} | {own / uniform:.2f} |", flush=True)
         for encoder in SEQUENCE_ENCODERS:
             print(f"| uniform, {encoder} | softmax | {milliseconds('uniform', 'softmax', encoder):.1f} | |", flush=True)
 
